@@ -1,0 +1,31 @@
+"""Copula models on JAX: multiple imputation, synthetic data and causal simulation.
+
+Names load on first use, so that a program pays only for the libraries that it needs.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from gmcjax.errors import ConvergenceWarning, GmcjaxError, GmcjaxWarning, SpecError, TableError
+
+_HOMES = {
+    "CopulaModel": "model",
+    "fit_gmc": "gmc.api",
+    "impute": "gmc.api",
+    "load": "loading",
+}
+_MODULES = ("copula_hfunctions", "copula_lpdfs", "copulas", "datasets", "diagnostics", "pooling")
+
+__all__ = ["ConvergenceWarning", "GmcjaxError", "GmcjaxWarning", "SpecError", "TableError"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"gmcjax.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"gmcjax.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'gmcjax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_HOMES, *_MODULES})

@@ -1,0 +1,1 @@
+"""The Gaussian mixture copula: imputation and synthetic data."""

@@ -1,0 +1,1 @@
+"""Pure JAX mathematics that several methods share."""

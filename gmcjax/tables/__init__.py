@@ -1,0 +1,1 @@
+"""DataFrames to arrays and back."""
