@@ -1,0 +1,60 @@
+"""Match cells to a column's levels by value, so that 1, 1.0 and "1" are the same answer."""
+
+from collections.abc import Hashable, Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from gmcjax.tables import spelling
+from gmcjax.tables.notation import distinct, form_of, holds_numbers, holds_text
+
+UNSEEN = -2
+
+
+def key_of(value: Any) -> Hashable:
+    """Return what a value has in common with its other spellings."""
+    form = form_of(value)
+    if form == "text":
+        text = value.strip()
+        if text.lower() in ("true", "false"):
+            return int(text.lower() == "true")
+        match = spelling.match_number(text, ".")
+        if not match or match["digits"] != text.lstrip("-") or spelling.is_padded(text):
+            return text
+        number = Decimal(spelling.NumberStyle().plain(match))
+        return int(number) if text.lstrip("-").isdecimal() else float(number)
+    if form in ("date", "datetime"):
+        return str(pd.Timestamp(value)).removesuffix(" 00:00:00")
+    if form == "float" and float(np.float32(min(abs(value), 1e38))) == abs(value) and value % 1:
+        return float(str(np.float32(value)))
+    return float(value) if form == "decimal" else value
+
+
+def locate(values: Sequence[Any], levels: Sequence[Any]) -> Int[np.ndarray, " value"]:
+    """Return each value's position in `levels`, or UNSEEN. An exact match comes first."""
+    exact = {level: i for i, level in enumerate(levels)}
+    alike = {key_of(level): i for i, level in enumerate(levels)}
+    found = [exact[v] if v in exact else alike.get(key_of(v), UNSEEN) for v in values]
+    return np.array(found, dtype=np.int64)
+
+
+def spelled_like(levels: Sequence[Any], cells: pd.Series) -> list[Any]:
+    """Return the levels as `cells` spell them, or would."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        values, dtype = cells.cat.categories.tolist(), cells.cat.categories.dtype
+    else:
+        values, dtype = distinct(cells)[1], cells.dtype
+    own = dict(zip(locate(values, levels).tolist()[::-1], values[::-1], strict=True))
+    return [own[i] if i in own else _converted(level, dtype) for i, level in enumerate(levels)]
+
+
+def _converted(level: Any, dtype: Any) -> Any:
+    if holds_text(dtype):
+        return str(int(level) if isinstance(level, float) and level.is_integer() else level)
+    if holds_numbers(dtype) or dtype.kind == "b":
+        key = key_of(level)
+        return bool(key) if dtype.kind == "b" and key in (0, 1) else key
+    return level

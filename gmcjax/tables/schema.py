@@ -1,0 +1,283 @@
+"""A table's columns, and the way from a DataFrame to the sampler's arrays and back."""
+
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+
+from gmcjax.arguments import listing, suggest
+from gmcjax.errors import GmcjaxError, GmcjaxWarning, SpecError, TableError
+from gmcjax.spec.learned import Entry, LearnedSpec
+from gmcjax.tables import identifiers, serial, skips
+from gmcjax.tables.column import Cells, Column, put
+from gmcjax.tables.inference import ignored, infer_column
+from gmcjax.tables.notation import Numbers
+
+__all__ = ["Column", "Encoded", "Schema"]
+
+Matrix = Float[np.ndarray, "row column"]
+
+
+class Encoded(NamedTuple):
+    """Each modelled cell's interval: a point if observed, the whole line for a gap.
+
+    `wanted` marks the cells whose draws can reach a completed table. It leaves out observed
+    cells, columns that are not filled, and questions that are known not to apply.
+    """
+
+    low: Matrix
+    high: Matrix
+    wanted: Bool[np.ndarray, "row column"]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What is known of a table's columns. It holds levels and bounds, but no rows."""
+
+    columns: tuple[Column, ...]
+    header_names: tuple[Hashable, ...] = (None,)
+
+    @classmethod
+    def infer(cls, table: pd.DataFrame, spec: LearnedSpec | None = None) -> "Schema":
+        """Take what the spec states and infer the rest. Warns of gaps that will stay unfilled."""
+        _check_frame(table)
+        if 0 in table.shape:
+            rows, width = table.shape
+            raise TableError(
+                f"The table has {rows} rows and {width} columns: nothing to learn from."
+            )
+        spec = spec or LearnedSpec()
+        names = table.columns.tolist()
+        labels = _labels(names)
+        entries = [Entry()] * len(names)
+        for name, entry in spec.columns.items():
+            for j in _named(name, names, labels, "The spec"):
+                entries[j] = entry
+        if spec.vars is not None:
+            chosen = {
+                j for name in spec.vars for j in _named(name, names, labels, "copula: 'vars'")
+            }
+            entries = [e if j in chosen else Entry("ignore") for j, e in enumerate(entries)]
+
+        columns = [
+            infer_column(names[j], labels[j], table.iloc[:, j], entry)
+            for j, entry in enumerate(entries)
+        ]
+        for j, entry in enumerate(entries):
+            where = f"{columns[j].where}: 'applies'"
+            parents = {_named(p, names, labels, where)[0]: c for p, c in entry.applies.items()}
+            if parents and columns[j].kind != "ignore":
+                rules = [skips.make_rule(columns[j], columns[p], p, c) for p, c in parents.items()]
+                columns[j] = replace(columns[j], rules=tuple(rules))
+        spoken_for = {j for j, e in enumerate(entries) if e != Entry()}
+        for j in _serial_numbers(table, columns, spoken_for.union(skips.parents_first(columns))):
+            columns[j] = ignored(columns[j], "row or serial numbers that predict no measurement")
+        _warn_of_gaps(columns, len(table))
+        return cls(tuple(columns), tuple(table.columns.names))
+
+    @property
+    def modelled(self) -> tuple[Column, ...]:
+        """The columns that the sampler sees, in the order of its arrays."""
+        return tuple(self.columns[j] for j in self._modelled)
+
+    @property
+    def _modelled(self) -> list[int]:
+        return [j for j, c in enumerate(self.columns) if c.kind not in ("ignore", "constant")]
+
+    def encode(self, table: pd.DataFrame, unseen: str = "refuse") -> Encoded:
+        """Return the intervals of the table that was inferred from, or of new rows.
+
+        With `unseen="gap"`, a value that is none of its column's levels counts as unknown.
+        """
+        if unseen not in ("refuse", "gap"):
+            raise GmcjaxError(f"unseen must be 'refuse' or 'gap', not {unseen!r}.")
+        _, cells, patterns = self._read(table, unseen)
+        known = {c.name for c in self.columns}
+        if strange := [n for n, c in table.items() if n not in known and c.isna().any()]:
+            message = f"Gaps stay unfilled in columns that the fit never saw: {listing(strange)}."
+            warnings.warn(message, GmcjaxWarning, stacklevel=2)
+        skipped = patterns.never_applies()
+        shape = len(table), len(self._modelled)
+        encoded = Encoded(*(np.empty(shape, dtype, order="F") for dtype in (float, float, bool)))
+        for k, j in enumerate(self._modelled):
+            low, high, is_open = cells[j]
+            encoded.low[:, k], encoded.high[:, k] = low, high
+            encoded.wanted[:, k] = is_open & (low < high) & self.columns[j].fill
+            if j in skipped:
+                encoded.wanted[:, k] &= ~skipped[j]
+        return encoded
+
+    def complete(self, table: pd.DataFrame, numbers: Matrix) -> pd.DataFrame:
+        """Return a copy of `table` with its gaps and censored cells taken from `numbers`."""
+        places, cells, patterns = self._read(table, unseen="gap")
+        drawn = self._by_column(numbers, len(table))
+        settled = {}
+        for j in patterns.order:
+            low, high, is_open = cells[j]
+            unseen = ~is_open & np.isinf(low) & np.isinf(high)
+            snapped = self.columns[j].snap(drawn[j], low, high)
+            settled[j] = np.where(low == high, low, np.where(unseen, np.nan, snapped))
+        patterns.reconcile(settled)
+        applies = skips.applying(self.columns, settled)
+
+        result = table.copy()
+        for j, (low, high, is_open) in cells.items():
+            column, old = self.columns[j], table.iloc[:, places[j]]
+            rows = is_open & applies.get(j, True)
+            if not column.fill or not is_open.any():
+                continue
+            if rows.any():
+                fills = (
+                    settled[j][rows]
+                    if j in settled
+                    else column.snap(drawn[j][rows], low[rows], high[rows])
+                )
+                if not np.isfinite(fills).all():
+                    raise RuntimeError(f"{column.where}: the draws are not all finite.")
+                old = put(old, rows, column.write(fills, old))
+            if (blank := is_open & ~rows & old.notna().to_numpy()).any():
+                old = old.mask(blank)
+            result.isetitem(places[j], old)
+        return result
+
+    def build(self, numbers: Matrix) -> pd.DataFrame:
+        """Return synthetic rows. Ignored columns, identifiers among them, are left out."""
+        drawn = self._by_column(numbers, len(numbers))
+        whole_line = np.full(len(numbers), np.inf)
+        drawn = {j: self.columns[j].snap(x, -whole_line, whole_line) for j, x in drawn.items()}
+        applies = skips.applying(self.columns, drawn)
+        built = {}
+        for j, x in sorted(drawn.items()):
+            column = self.columns[j]
+            cells = column.write(x, pd.Series([], dtype=column.dtype)).reset_index(drop=True)
+            if isinstance(column.dtype, pd.CategoricalDtype):
+                blank = pd.Series(
+                    pd.Categorical.from_codes(np.full(len(x), -1), dtype=column.dtype)
+                )
+                cells = put(blank, np.ones(len(x), bool), cells)
+            built[j] = cells.where(applies[j]) if j in applies else cells
+        names = [self.columns[j].name for j in built]
+        table = pd.DataFrame(built, index=pd.RangeIndex(len(numbers)))
+        if len(self.header_names) > 1:
+            return table.set_axis(pd.MultiIndex.from_tuples(names, names=self.header_names), axis=1)
+        header = pd.Index(names, name=self.header_names[0], tupleize_cols=False)
+        return table.set_axis(header, axis=1)
+
+    def describe(self) -> pd.DataFrame:
+        """Return a row for each column: its kind, whether that was inferred, and why."""
+        rows = [
+            (c.kind, c.inferred, c.reason, c.gaps, c.fill, listing(c.levels or ()))
+            for c in self.columns
+        ]
+        index = pd.Index([c.label for c in self.columns], name="column")
+        return pd.DataFrame(rows, index, ["kind", "inferred", "reason", "gaps", "filled", "levels"])
+
+    def to_json(self) -> dict[str, Any]:
+        """Return plain JSON types, from which `from_json` makes an equal schema."""
+        return {key: serial.to_plain(getattr(self, key)) for key in ("columns", "header_names")}
+
+    @classmethod
+    def from_json(cls, plain: Mapping[str, Any]) -> "Schema":
+        return cls(**{key: serial.from_plain(value) for key, value in plain.items()})
+
+    def _read(
+        self, table: pd.DataFrame, unseen: str
+    ) -> tuple[dict[int, int], dict[int, Cells], skips.Skips]:
+        """Return, for each column that is not ignored, its place in `table` and its cells."""
+        _check_frame(table)
+        found = defaultdict(list)
+        for place, name in enumerate(table.columns):
+            found[name].append(place)
+        places = {j: found[c.name].pop(0) for j, c in enumerate(self.columns) if found[c.name]}
+        used = [j for j, column in enumerate(self.columns) if column.kind != "ignore"]
+        if absent := [repr(self.columns[j].label) for j in used if j not in places]:
+            raise TableError(
+                f"The rows lack columns that were fitted: {listing(absent)}. "
+                "Add them, empty if their values are unknown."
+            )
+        series = {j: table.iloc[:, places[j]] for j in used}
+        cells = {j: self.columns[j].read(series[j], unseen) for j in used}
+        return places, cells, skips.Skips(self.columns, cells, series)
+
+    def _by_column(self, numbers: Matrix, rows: int) -> dict[int, Numbers]:
+        numbers = np.asarray(numbers, dtype=float)
+        if numbers.shape != (shape := (rows, len(self._modelled))):
+            raise ValueError(f"Expected numbers of shape {shape}, not {numbers.shape}.")
+        constants = {j: np.zeros(rows) for j, c in enumerate(self.columns) if c.kind == "constant"}
+        return constants | dict(zip(self._modelled, numbers.T, strict=True))
+
+
+def _check_frame(table: object) -> None:
+    if not isinstance(table, pd.DataFrame):
+        raise TableError(
+            f"The table must be a pandas DataFrame, not {type(table).__name__}. "
+            "Make one with pandas.DataFrame(...) or pandas.read_csv(...)."
+        )
+
+
+def _labels(names: Sequence[Hashable]) -> list[str]:
+    """Return a different text for each name, keeping those that need no change."""
+    texts = [" ".join(map(str, n)) if isinstance(n, tuple) else str(n) for n in names]
+    taken, copies, labels = set(texts), Counter[str](), []
+    for text in texts:
+        copies[text] += 1
+        label = text
+        while copies[text] > 1 and label in taken:
+            label = f"{label} ({copies[text]})"
+        taken.add(label)
+        labels.append(label)
+    return labels
+
+
+def _named(name: Any, names: list[Hashable], labels: list[str], where: str) -> list[int]:
+    """Find a spec's name among the columns. A file can only name the column 0 as "0"."""
+    for candidates in (names, labels):
+        if found := [j for j, candidate in enumerate(candidates) if candidate == name]:
+            return found
+    raise SpecError(
+        f"{where} names {name!r}, but the table has no such column. {suggest(name, labels)}"
+    )
+
+
+def _serial_numbers(table: pd.DataFrame, columns: list[Column], keep: set[int]) -> list[int]:
+    """Return the positions of row ids that have no telling name."""
+    measured = [j for j, column in enumerate(columns) if column.kind in ("count", "continuous")]
+
+    def numbers(j: int) -> Numbers:
+        return columns[j].read(table.iloc[:, j]).low
+
+    counts = [j for j in measured if columns[j].kind == "count" and not columns[j].gaps]
+    suspects = [
+        j
+        for j in counts
+        if j not in keep and identifiers.looks_serial(columns[j].label, numbers(j))
+    ]
+    others = [j for j in measured if j not in suspects]
+    return [j for j in suspects if not identifiers.predicts_any(numbers(j), map(numbers, others))]
+
+
+def _warn_of_gaps(columns: Sequence[Column], rows: int) -> None:
+    left = [c for c in columns if c.kind == "ignore" and c.inferred and c.gaps]
+    if left:
+        warnings.warn(
+            "Gaps stay unfilled in columns that are not modelled: "
+            + listing((f"{c.label!r} ({c.gaps:,}; {c.reason})" for c in left), most=20)
+            + ". Give a column a 'kind' in the spec to have it filled, or 'ignore' to accept this.",
+            GmcjaxWarning,
+            stacklevel=3,
+        )
+    thin = [
+        c for c in columns if c.kind == "constant" and c.fill and 2 * c.gaps > rows and not c.rules
+    ]
+    if thin:
+        warnings.warn(
+            f"Mostly empty columns with one value are filled with it throughout: "
+            f"{listing(repr(c.label) for c in thin)}. If an empty cell means 'no', write that in.",
+            GmcjaxWarning,
+            stacklevel=3,
+        )

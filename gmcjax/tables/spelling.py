@@ -1,0 +1,157 @@
+"""Numbers and dates that are written as text: how a column spells them, read and written."""
+
+import math
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+import pandas as pd
+
+from gmcjax.errors import TableError
+
+Interval = tuple[float, float]
+GAP = (-math.inf, math.inf)
+UNREADABLE = (math.nan, math.nan)
+ISO = "ISO8601"
+
+# "None" is left out: in a column of numbers it as often means zero.
+_GAP_MARKS = {"", ".", "..", "-", "--", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat"}
+_GAP_MARKS |= {"null", "\\n", "\N{EN DASH}", "\N{EM DASH}"}
+_SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+_NUMBERS = {
+    point: re.compile(
+        r"(?P<side>[<>]=?|[≤≥])?\s*(?P<bracket>\()?(?P<sign>[-+\N{MINUS SIGN}])?"
+        r"(?P<prefix>[$€£¥] ?)?(?P<late_sign>-)?"
+        rf"(?P<digits>[1-9]\d{{0,2}}(?:(?P<group>[{other}{_SPACERS}])\d{{3}})+(?:[{point}]\d*)?"
+        rf"|(?:\d+(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][-+]?\d+)?|(?i:inf(?:inity)?))"
+        r"(?P<suffix>\s?[%$€£¥])?(?(bracket)\))"
+    )
+    for point, other in (".,", ",.")
+}
+_PADDED = re.compile(r"0\d+|\+\d{7,}")
+
+_DAYS = [
+    *(sep.join(("%Y", "%m", "%d")) for sep in "-/."),
+    *(sep.join(("%d", "%m", year)) for sep in "/-." for year in ("%Y", "%y")),
+    *(sep.join(("%m", "%d", year)) for sep in "/-" for year in ("%Y", "%y")),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y", "%b %d, %Y", "%B %d, %Y"),
+]
+_CLOCKS = ["%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p"]
+_PATTERNS = [*_DAYS, *(f"{day} {clock}" for day in _DAYS for clock in _CLOCKS), *_CLOCKS, "%Y-%m"]
+_DATE_LIKE = re.compile(r"\d+[-/.]\d+[-/.]\d|\d{4}-\d\d$|\d\d?:\d\d|\d*[- ]?[A-Za-z]{3,9}[- ]?\d+")
+
+
+class NumberStyle(NamedTuple):
+    """The decimal mark, the mark between thousands, and a currency or percent sign."""
+
+    point: str = "."
+    group: str = ""
+    prefix: str = ""
+    suffix: str = ""
+
+    def read(self, text: str) -> Interval:
+        """Return the interval that a cell states: a point, a half line for "<5", or a gap."""
+        if self == _PLAIN and _PLAIN_NUMBER.fullmatch(text):
+            return (number := float(text)), number
+        if is_gap_mark(text):
+            return GAP
+        if not (match := _NUMBERS[self.point].fullmatch(text.strip())):
+            return UNREADABLE
+        unit, own = _unit(match), (self.prefix + self.suffix).strip()
+        if unit != own and (unit or own == "%"):
+            return UNREADABLE
+        number = float(self.plain(match))
+        match match["side"]:
+            case None:
+                return number, number
+            case "<":
+                return -math.inf, math.nextafter(number, -math.inf)
+            case ">":
+                return math.nextafter(number, math.inf), math.inf
+            case "<=" | "≤":
+                return -math.inf, number
+        return number, math.inf
+
+    def plain(self, match: re.Match[str]) -> str:
+        digits = match["digits"].replace(match["group"] or " ", "").replace(self.point, ".")
+        negative = match["bracket"] or match["late_sign"] or match["sign"] not in (None, "+")
+        return f"-{digits}" if negative else digits
+
+    def write(self, number: float, decimals: int | None) -> str:
+        digits = f"{abs(number):,}" if decimals is None else f"{abs(number):,.{decimals}f}"
+        digits = digits.translate({ord(","): self.group, ord("."): self.point})
+        return f"{'-' * (number < 0)}{self.prefix}{digits}{self.suffix}"
+
+
+_PLAIN, _PLAIN_NUMBER = NumberStyle(), re.compile(r"-?\d+(\.\d+)?")
+
+
+def is_gap_mark(text: str) -> bool:
+    """Tell whether a text is a usual way to leave a number or a date out."""
+    return text.strip().lower() in _GAP_MARKS
+
+
+def is_padded(text: str) -> bool:
+    """Tell a code such as 007, or a telephone number, from a quantity."""
+    return _PADDED.fullmatch(text.strip()) is not None
+
+
+def match_number(text: str, point: str) -> re.Match[str] | None:
+    return _NUMBERS[point].fullmatch(text.strip())
+
+
+def number_style(texts: Sequence[str]) -> NumberStyle | None:
+    """Return the style that reads most of `texts`. A tie goes to the decimal point."""
+    texts = texts[:: len(texts) // 20_000 + 1]
+    matches = [m for text in texts if (m := match_number(text, "."))]
+    point = "."
+    if len(matches) < len(texts):
+        with_commas = [m for text in texts if (m := match_number(text, ","))]
+        if len(with_commas) > len(matches):
+            matches, point = with_commas, ","
+    if not matches:
+        return None
+    marks = [next((m[part] for m in matches if m[part]), "") for part in NumberStyle._fields[1:]]
+    return NumberStyle(point, *marks)
+
+
+def _unit(match: re.Match[str]) -> str:
+    return ((match["prefix"] or "") + (match["suffix"] or "")).strip()
+
+
+def read_dates(texts: Sequence[str], pattern: str) -> pd.DatetimeIndex:
+    """Return the dates, NaT where unreadable, in UTC if the texts state their offsets."""
+    stripped = pd.Index([text.strip() for text in texts], dtype=object)
+    zoned = "%z" in pattern or any(re.search(r":\d\d[.\d]* ?(Z|[-+][\d:]+)$", t) for t in stripped)
+    # pandas reads these two words as the present moment, whatever the pattern.
+    stripped = stripped.where(~stripped.isin(["now", "today"]), "")
+    return pd.to_datetime(stripped, format=pattern, errors="coerce", utc=zoned)
+
+
+def date_pattern(where: str, texts: Sequence[str]) -> str | None:
+    """Return the pattern that reads most of `texts`, refusing if two read them differently."""
+    samples = [t.strip() for t in texts[:: max(len(texts) // 3, 1)] if _DATE_LIKE.match(t.strip())]
+    fitting = [p for p in _PATTERNS if any(_fits(text, p) for text in samples)]
+    if any(re.match(r"\d{4}-\d\d-\d\d", text) for text in samples):
+        fitting.append(ISO)
+    if not fitting:
+        return None
+    readings = {pattern: read_dates(texts, pattern) for pattern in fitting}
+    best = max(readings, key=lambda pattern: readings[pattern].notna().sum())
+    for rival, dates in readings.items():
+        if dates.notna().all() and (differ := dates != readings[best]).any():
+            raise TableError(
+                f"{where}: the date {texts[differ.argmax()]!r} may have the day or the month "
+                f"first. Write dates as 2024-12-31, or give the column "
+                f'{{"format": "{best}"}} or {{"format": "{rival}"}} in the spec.'
+            )
+    return best
+
+
+def _fits(text: str, pattern: str) -> bool:
+    try:
+        datetime.strptime(text, pattern)
+    except ValueError:
+        return False
+    return True
