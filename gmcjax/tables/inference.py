@@ -168,6 +168,7 @@ def _from_numbers(
     column: Column, cells: pd.Series, values: list[Any], entry: Entry, numeric: bool
 ) -> Column:
     assert column.notation is not None
+    plain = column.notation.scale == "number"
     if entry.censored is not None:
         below, above = (read_limit(column, "censored", end) for end in entry.censored[:2])
         column = replace(column, censored=Censored(below, above, entry.censored.marks))
@@ -178,7 +179,6 @@ def _from_numbers(
     if not seen:
         return _unusable(column, entry, "nothing is observed")
 
-    plain = column.notation.scale == "number"
     if entry.kind in LEVELLED_KINDS:
         return _levelled(column, cells, _sorted_levels(column, values), "", "")
     if plain and not numeric and len(exact) and identifiers.named_as_code(column.label, exact):
