@@ -1,0 +1,31 @@
+"""P(U <= u | V = v) under frugalCopyla's names, for `vars` = {any name: u, any name: v}."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jax.typing import ArrayLike
+
+from gmcjax.copulas.gaussian import Gaussian
+from gmcjax.copulas.independence import Independence
+from gmcjax.copulas.student_t import StudentT
+from gmcjax.errors import GmcjaxError
+
+Named = Mapping[str, ArrayLike]
+
+
+def bivariate_gaussian_copula_hfunction(vars: Named, rho: ArrayLike) -> Any:
+    return Gaussian().h(*_pair(vars), rho=rho)
+
+
+def bivariate_student_copula_hfunction(vars: Named, rho: ArrayLike, df: ArrayLike) -> Any:
+    return StudentT().h(*_pair(vars), rho=rho, df=df)
+
+
+def independence_copula_hfunction(vars: Named, rho: ArrayLike | None = None) -> Any:
+    return Independence().h(*_pair(vars))
+
+
+def _pair(vars: Named) -> list[ArrayLike]:
+    if len(vars) != 2:
+        raise GmcjaxError(f"vars must hold two quantiles, u and then v, not {len(vars)}.")
+    return list(vars.values())

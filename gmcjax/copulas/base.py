@@ -1,0 +1,171 @@
+"""A copula as a chain of conditional laws, from which its sampler and its density both follow."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from gmcjax.arguments import listing, resolve_seed, whole_number
+from gmcjax.errors import GmcjaxError
+from gmcjax.numerics.domains import CORRELATION, Domain
+from gmcjax.numerics.precision import in_float64
+from gmcjax.numerics.scores import Rows, normal_cdf, score_from_quantile
+
+Slot = str | tuple[int, int]  # A shared parameter's name, or the two members of a correlation.
+Params = Mapping[Slot, Rows]
+FAMILIES: dict[str, type["Copula"]] = {}
+
+
+class Step(NamedTuple):
+    """One member, seen after the earlier ones."""
+
+    noise: Rows  # The normal score of its conditional CDF.
+    log_density: Rows  # Of its quantile, given theirs.
+    state: Any
+
+
+@dataclass(frozen=True)
+class Copula:
+    """A copula of `size` members. A family defines `begin`, `observe` and `draw`.
+
+    These work on normal scores, take the members in any order, and pass on a `state` of the
+    family's own. They may read only the parameters of the members that they have met.
+    """
+
+    size: int = 2
+
+    name: ClassVar[str] = ""
+    pairwise: ClassVar[bool] = False  # Whether each pair of members has a correlation.
+    settings: ClassVar[tuple[str, ...]] = ()  # Constants that the constructor takes.
+    typical: ClassVar[Mapping[str, float]] = {}  # Where a fit centres each shared parameter.
+
+    def __init_subclass__(cls) -> None:
+        if vars(cls).get("name"):
+            FAMILIES.setdefault(cls.name, cls)
+
+    def shared(self) -> dict[str, Domain]:
+        """Return the parameters that all members share."""
+        return {}
+
+    def begin(self, member: int, score: Rows, params: Params) -> Any:
+        """Return the state after the first member."""
+        raise NotImplementedError
+
+    def observe(self, state: Any, member: int, score: Rows, params: Params) -> Step:
+        """Take in a later member's score."""
+        raise NotImplementedError
+
+    def draw(self, state: Any, member: int, noise: Rows, params: Params) -> tuple[Rows, Any]:
+        """Invert `observe`: return the score that has this noise, and the next state."""
+        raise NotImplementedError
+
+    def slots(self) -> dict[Slot, Domain]:
+        """Return every parameter, with the pairs in the order (0, 1), (0, 2), ..., (1, 2), ...."""
+        pairs = combinations(range(self.size), 2) if self.pairwise else ()
+        return {**dict.fromkeys(pairs, CORRELATION), **self.shared()}  # type: ignore[dict-item]
+
+    def absorb(self, scores: Mapping[int, Rows], params: Params) -> tuple[Rows, Any]:
+        """Return the log density of these members' quantiles, and the state after them."""
+        (first, score), *later = scores.items()
+        total, state = jnp.zeros_like(score), self.begin(first, score, params)
+        for member, score in later:
+            _, log_density, state = self.observe(state, member, score, params)
+            total += log_density
+        return total, state
+
+    @in_float64
+    def log_density(self, u: Float[ArrayLike, "*row member"], **params: Any) -> Any:
+        """Return the log density at quantiles `u`. `rho` lists the pairs, as in `slots`."""
+        u = jnp.asarray(u, float)
+        if u.shape[-1:] != (self.size,):
+            raise GmcjaxError(f"u needs a last axis of {self.size} members, not shape {u.shape}.")
+        return _log_density(self, _quantiles(u), self._arrange(params))
+
+    @in_float64
+    def h(self, u: ArrayLike, v: ArrayLike, **params: Any) -> Any:
+        """Return P(U <= u | V = v), where U is the first member and V the second."""
+        u, v = (_quantiles(jnp.asarray(x, float)) for x in (u, v))
+        return _h(self, u, v, self._arrange(params))
+
+    @in_float64
+    def sample(self, n: int, seed: int | None = None, **params: Any) -> Any:
+        """Return `n` rows of quantiles."""
+        shape = (self.size, whole_number("n", n))
+        noise = np.random.default_rng(resolve_seed(seed)).standard_normal(shape)
+        return _sample(self, noise, self._arrange(params))
+
+    def _arrange(self, given: Mapping[str, Any]) -> list[Rows]:
+        """Check parameters given by keyword, and list them in the order of `slots`."""
+        slots, shared = self.slots(), self.shared()
+        if set(given) != set(needed := ["rho"] * self.pairwise + list(shared)):
+            raise GmcjaxError(
+                f"The {self.name} copula takes {listing(needed) or 'no parameter'}, "
+                f"not {listing(given) or 'none'}."
+            )
+        rho = given.get("rho", [])
+        rho = (
+            list(rho) if isinstance(rho, list | tuple) or (self.size > 2 and np.ndim(rho)) else [rho]
+        )
+        if len(rho) != (pairs := len(slots) - len(shared)):
+            raise GmcjaxError(f"rho needs {pairs} correlations, one per pair, not {len(rho)}.")
+        values = [jnp.asarray(x, float) for x in (*rho, *(given[name] for name in shared))]
+        if any(isinstance(value, jax.core.Tracer) for value in values):
+            return values
+        concrete = dict(zip(slots, map(np.asarray, values), strict=True))
+        for slot, domain in slots.items():
+            if not domain.holds(concrete[slot]).all():
+                label = slot if isinstance(slot, str) else "rho"
+                raise GmcjaxError(f"{label} must be {domain}, not {concrete[slot]}.")
+        if self.pairwise and not_positive_definite(concrete, range(self.size)).any():
+            raise GmcjaxError("The correlations are not positive definite. Move them toward 0.")
+        return values
+
+
+def not_positive_definite(params: Mapping[Slot, Any], members: Sequence[int]) -> np.ndarray:
+    """Flag the rows in which these members' correlations form no correlation matrix."""
+    pairs = list(combinations(sorted(members), 2))
+    values = np.stack(np.broadcast_arrays(*(params[pair] for pair in pairs)), axis=-1)
+    matrix = np.tile(np.eye(len(members)), (*values.shape[:-1], 1, 1))
+    matrix[(..., *np.triu_indices(len(members), 1))] = values
+    return np.linalg.eigvalsh(matrix, UPLO="U")[..., 0] <= 1e-14
+
+
+def _quantiles(u: Rows) -> Rows:
+    if not isinstance(u, jax.core.Tracer) and not ((u >= 0) & (u <= 1)).all():
+        raise GmcjaxError("Quantiles must lie from 0 to 1. Pass each value through its CDF first.")
+    return u
+
+
+def _by_slot(copula: Copula, values: Sequence[Rows]) -> Params:
+    return dict(zip(copula.slots(), values, strict=True))
+
+
+@partial(jax.jit, static_argnums=0)
+def _log_density(copula: Copula, u: Rows, values: Sequence[Rows]) -> Rows:
+    scores = jnp.broadcast_arrays(*jnp.moveaxis(score_from_quantile(u), -1, 0), *values)
+    return copula.absorb(dict(enumerate(scores[: copula.size])), _by_slot(copula, values))[0]
+
+
+@partial(jax.jit, static_argnums=0)
+def _h(copula: Copula, u: Rows, v: Rows, values: Sequence[Rows]) -> Rows:
+    params, (u, v, *_) = _by_slot(copula, values), jnp.broadcast_arrays(u, v, *values)
+    state = copula.begin(1, score_from_quantile(v), params)
+    inner = normal_cdf(copula.observe(state, 0, score_from_quantile(u), params).noise)
+    return jnp.where((u == 0) | (u == 1), u, inner)
+
+
+@partial(jax.jit, static_argnums=0)
+def _sample(copula: Copula, noise: Rows, values: Sequence[Rows]) -> Rows:
+    params = _by_slot(copula, values)
+    scores, state = [noise[0]], copula.begin(0, noise[0], params)
+    for member in range(1, copula.size):
+        score, state = copula.draw(state, member, noise[member], params)
+        scores.append(score)
+    return normal_cdf(jnp.stack(scores, axis=-1))

@@ -1,0 +1,1 @@
+"""Frugal causal models (Evans and Didelez): stated margins, tied by a copula."""

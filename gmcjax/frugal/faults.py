@@ -1,0 +1,100 @@
+"""Find, in NumPy, the first parameter that is out of bounds, and say so."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from gmcjax.arguments import listing
+from gmcjax.copulas.base import not_positive_definite
+from gmcjax.errors import SpecError
+from gmcjax.numerics.domains import CORRELATION, Domain
+from gmcjax.spec.design import Predictor, Stated
+
+Columns = Mapping[str, np.ndarray]
+
+
+def require_coefficients(stated: Stated, predictors: Iterable[Predictor], task: str) -> None:
+    if missing := [p.where for p in predictors if p.name not in stated.coefs]:
+        raise SpecError(
+            f"To {task}, the spec needs coefficients for {'; '.join(missing[:6])}. Add them to "
+            "'coeffs', or estimate them with model.fit(table)."
+        )
+
+
+def check_constants(stated: Stated) -> None:
+    """Refuse the faults that show without any row."""
+    check_rows(stated, stated.design.names, {})
+
+
+def check_rows(
+    stated: Stated, order: Sequence[str], values: Columns, skip: Iterable[str] = ()
+) -> None:
+    """Raise at the first fault in these rows. Parameters that need other columns are passed over."""
+    design, skipped = stated.design, set(skip)
+    for index, name in enumerate(order):
+        variable = design[name]
+        if variable.family is not None and name not in skipped:
+            params = _checked(stated, variable.predictors, values)
+            if (rule := variable.family.rule) and len(params) == len(variable.predictors):
+                bad = ~np.asarray(rule[0](**{p.key: value for p, value in params.items()}))
+                if bad.any():
+                    raise SpecError(f"{name}: {rule[1]}, which fails{_rows(bad)}. Change them.")
+        if name in design.members:
+            _check_ties(stated, order[: index + 1], values)
+        if name in values and (bad := ~np.isfinite(values[name])).any():
+            raise SpecError(
+                f"{name}: its value overflows or cannot be computed{_rows(bad)}. Its parameters "
+                "are too extreme there: use smaller coefficients."
+            )
+
+
+def _check_ties(stated: Stated, drawn: Sequence[str], values: Columns) -> None:
+    ties = stated.design.ties_among(drawn)
+    params = _checked(stated, ties, values)
+    pairs = [tie for tie in ties if isinstance(tie.slot, tuple)]
+    if len(pairs) > 1 and all(tie in params for tie in pairs):
+        members = [i for i, name in enumerate(stated.design.members) if name in drawn]
+        by_slot: dict[Any, np.ndarray] = {tie.slot: params[tie] for tie in pairs}
+        if (bad := not_positive_definite(by_slot, members)).any():
+            raise SpecError(
+                f"copula: the correlations {listing(tie.key for tie in pairs)} are not positive "
+                f"definite{_rows(bad)}: no variables can have them together. Move them toward 0."
+            )
+
+
+def _checked(
+    stated: Stated, predictors: Iterable[Predictor], values: Columns
+) -> dict[Predictor, np.ndarray]:
+    params = {}
+    for predictor in predictors:
+        if predictor.name not in stated.coefs or not predictor.uses <= set(values):
+            continue
+        with jax.enable_x64(True), np.errstate(all="ignore"):
+            params[predictor] = value = np.asarray(predictor.value(stated.coefs, values, np))
+        if (bad := ~predictor.domain.holds(value)).any():
+            first = value[bad].flat[0]
+            raise SpecError(
+                f"{predictor.where} must be {predictor.domain}, but is {first:g}{_rows(bad)}. "
+                + _remedy(predictor, first)
+            )
+    return params
+
+
+def _rows(bad: np.ndarray) -> str:
+    return f" in {bad.sum():,} of {bad.size:,} rows" if bad.ndim else ""
+
+
+def _remedy(predictor: Predictor, value: float) -> str:
+    if np.isnan(value):
+        return "Keep each function, such as log or sqrt, to values where it is defined."
+    if predictor.uses and predictor.link.name == "identity" and (link := _link(predictor.domain)):
+        return f"Add the link {link!r}, or change the coefficients."
+    return "Change its coefficients." if predictor.uses else "Change its value."
+
+
+def _link(domain: Domain) -> str | None:
+    if domain == CORRELATION:
+        return "tanh"
+    return {(0, 1): "sigmoid", (0, np.inf): "exp"}.get((domain.low, domain.high))

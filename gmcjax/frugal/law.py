@@ -1,0 +1,120 @@
+"""The law of a row, in pure JAX: from noise to values, and from values to their log likelihood.
+
+A parameter outside its domain makes its row NaN. `faults.py` then finds the cause.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from functools import partial, reduce
+from operator import and_
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from gmcjax.copulas import boxes
+from gmcjax.copulas.base import Slot
+from gmcjax.numerics.scores import Rows
+from gmcjax.spec.design import Design, Predictor, Variable
+
+Named = Mapping[str, Rows]
+
+
+def _parameter(predictor: Predictor, coefs: Named, values: Named) -> Rows:
+    value = predictor.value(coefs, values, jnp)
+    return jnp.where(predictor.domain.holds(value), value, jnp.nan)
+
+
+def tie_values(ties: Iterable[Predictor], coefs: Named, values: Named) -> dict[Slot, Rows]:
+    return {tie.slot: _parameter(tie, coefs, values) for tie in ties if tie.slot is not None}
+
+
+def _apply(variable: Variable, method: str, x: Rows, coefs: Named, values: Named) -> Rows:
+    """Call one of the family's functions. Some, such as a comparison, would swallow a NaN."""
+    assert variable.family is not None
+    params = {p.key: _parameter(p, coefs, values) for p in variable.predictors}
+    sound = reduce(and_, (value == value for value in (x, *params.values())))
+    if variable.family.rule is not None:
+        sound &= variable.family.rule[0](**params)
+    return jnp.where(sound, getattr(variable.family, method)(x, **params), jnp.nan)
+
+
+def scores_and_values(
+    design: Design, order: tuple[str, ...], coefs: Named, noise: Named, fixed: Named
+) -> tuple[dict[str, Rows], dict[str, Rows]]:
+    """Turn independent standard normals into each variable's normal score and value.
+
+    A variable in `fixed` takes that value and keeps its score, so all arms share their noise.
+    """
+    scores: dict[str, Rows] = {}
+    values: dict[str, Rows] = {}
+    state: Any = None
+    for name in order:
+        score = noise[name]
+        earlier = [other for other in scores if other in design.members]
+        if design.copula is not None and name in design.members and earlier:
+            params = tie_values(design.ties_among([*earlier, name]), coefs, values)
+            # The first member needs no parameter, so one that descends from it can wait till now.
+            if len(earlier) == 1:
+                first = design.members.index(earlier[0])
+                state = design.copula.begin(first, scores[earlier[0]], params)
+            score, state = design.copula.draw(state, design.members.index(name), score, params)
+        scores[name] = score
+        if name in fixed:
+            values[name] = fixed[name]
+        else:
+            values[name] = _apply(design[name], "value", score, coefs, values)
+    return scores, values
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def generate(
+    design: Design, order: tuple[str, ...], coefs: Named, noise: Named, fixed: Named
+) -> dict[str, Rows]:
+    return scores_and_values(design, order, coefs, noise, fixed)[1]
+
+
+def values_at(
+    design: Design, coefs: Named, scores: Named, wanted: Collection[str]
+) -> dict[str, Rows]:
+    """Return the values at given scores, for variables that include their own ancestors."""
+    values: dict[str, Rows] = {}
+    for variable in design.variables:
+        if variable.name in wanted:
+            values[variable.name] = _apply(variable, "value", scores[variable.name], coefs, values)
+    return values
+
+
+def copula_log_density(design: Design, coefs: Named, scores: Named, values: Named) -> Rows:
+    if design.copula is None:
+        return jnp.zeros(())
+    members = {index: scores[name] for index, name in enumerate(design.members)}
+    return design.copula.absorb(members, tie_values(design.ties, coefs, values))[0]
+
+
+def discrete_members(design: Design) -> list[str]:
+    """Return the members whose likelihood is the probability of an interval."""
+    if design.copula is None or design.copula.name == "independence":
+        return []
+    return [name for name in design.members if (f := design[name].family) and f.discrete]
+
+
+def log_likelihood(
+    design: Design, coefs: Named, values: Named, nodes: boxes.Nodes | None = None
+) -> Rows:
+    """Return each row's log density, or log mass, given any covariates that have no family."""
+    boxed = discrete_members(design)
+    total = jnp.zeros_like(values[design.names[0]])
+    for variable in design.variables:
+        if variable.family is not None and variable.name not in boxed:
+            total += _apply(variable, "log_density", values[variable.name], coefs, values)
+    if design.copula is None or design.copula.name == "independence":
+        return total
+
+    def score(name: str, shift: int = 0) -> Rows:
+        return _apply(design[name], "score", values[name] - shift, coefs, values)
+
+    members = list(enumerate(design.members))
+    points = {index: score(name) for index, name in members if name not in boxed}
+    intervals = {index: (score(name, 1), score(name)) for index, name in members if name in boxed}
+    params = tie_values(design.ties, coefs, values)
+    return total + boxes.log_likelihood(design.copula, points, intervals, params, nodes)

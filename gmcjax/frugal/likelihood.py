@@ -1,0 +1,114 @@
+"""The log likelihood of observed rows, in pieces that fit in memory."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Float
+
+from gmcjax.copulas import boxes
+from gmcjax.copulas.written import Written
+from gmcjax.errors import SpecError
+from gmcjax.frugal import faults, law
+from gmcjax.frugal.faults import Columns
+from gmcjax.parallel import Crew
+from gmcjax.spec.design import Design, Stated
+from gmcjax.spec.order import sampling_order
+
+MOST_CELLS = 2**17  # Rows times quadrature nodes, in one call.
+DRAWS_AT_ONCE = 100
+
+
+def check_likelihood(design: Design) -> None:
+    """Refuse a design whose likelihood is not known."""
+    sampling_order(design)
+    if isinstance(design.copula, Written) and (boxed := law.discrete_members(design)):
+        raise SpecError(
+            f"copula: with the discrete member {boxed[0]!r}, the likelihood needs more than a "
+            "density. Use one of the classes in gx.copulas."
+        )
+
+
+def integral_axes(design: Design) -> int:
+    return max(len(law.discrete_members(design)) - 1, 0)
+
+
+def node_count(design: Design, fine: bool) -> int:
+    return len(boxes.quadrature(integral_axes(design), fine)[1])
+
+
+def distinct_rows(values: Columns) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Return the distinct rows, padded to a power of 2, and each row's place among them.
+
+    Rows that seldom repeat are returned as they are. So tables of one size share compiled code.
+    """
+    table = np.stack(list(values.values()))
+    n = table.shape[1]
+    if all(len(np.unique(column)) <= n // 4 for column in table):
+        rows, places = np.unique(table, axis=1, return_inverse=True)
+        if (size := 1 << (rows.shape[1] - 1).bit_length()) <= n // 2:
+            padded = (np.resize(row, size) for row in rows)
+            return dict(zip(values, padded, strict=True)), places.ravel()
+    return dict(values), np.arange(n)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _by_draw(design: Design, fine: bool, coefs: law.Named, values: law.Named) -> jax.Array:
+    places, log_weight = map(jnp.asarray, boxes.quadrature(integral_axes(design), fine))
+    return lax.map(lambda c: law.log_likelihood(design, c, values, (places, log_weight)), coefs)
+
+
+def pointwise(
+    design: Design, draws: Mapping[str, Float[np.ndarray, "draw term"]], values: Columns, fine: bool
+) -> Float[np.ndarray, "draw row"]:
+    """Return the log likelihood of each row under each draw of the coefficients."""
+    rows, places = distinct_rows(values)
+    n, count = len(rows[design.names[0]]), len(next(iter(draws.values())))
+    height, width = (
+        min(count, DRAWS_AT_ONCE),
+        min(n, max(MOST_CELLS // node_count(design, fine), 1)),
+    )
+    result = np.empty((count, n))
+
+    def arguments(corner: tuple[int, int]) -> tuple[Columns, Columns]:
+        some, part = (corner[0] + np.arange(height)) % count, (corner[1] + np.arange(width)) % n
+        return {k: c[some] for k, c in draws.items()}, {k: x[part] for k, x in rows.items()}
+
+    def fill(corner: tuple[int, int]) -> None:
+        tile = result[corner[0] : corner[0] + height, corner[1] : corner[1] + width]
+        tile[:] = np.asarray(compiled(*arguments(corner)))[: tile.shape[0], : tile.shape[1]]
+
+    with jax.enable_x64(True), Crew() as crew:
+        compiled = _by_draw.lower(design, fine, *arguments((0, 0))).compile()
+        crew.map(fill, [(i, j) for i in range(0, count, height) for j in range(0, n, width)])
+    return result[:, places]
+
+
+def log_prob(stated: Stated, values: Columns) -> Float[np.ndarray, " row"]:
+    """Return each row's log likelihood under the stated coefficients: -inf outside the support."""
+    design = stated.design
+    check_likelihood(design)
+    if not design.predictors:
+        raise SpecError("Every variable is given, so there is no likelihood. State a 'dist'.")
+    faults.require_coefficients(
+        stated, (p for p in design.predictors if p.slot or p.owner != "copula"), "compute log_prob"
+    )
+    possible = np.ones(len(values[design.names[0]]), bool)
+    for variable in design.variables:
+        if variable.family is not None:
+            possible &= variable.family.support.holds(values[variable.name])
+    result = np.full(len(possible), -np.inf)
+    if possible.any():
+        values = {name: column[possible] for name, column in values.items()}
+        faults.check_rows(stated, design.names, values)
+        draw = {name: c[None] for name, c in stated.coefs.items()}
+        result[possible] = pointwise(design, draw, values, fine=True)[0]
+    if np.isnan(result).any():
+        raise SpecError(
+            f"The log likelihood cannot be computed in {np.isnan(result).sum()} row(s), first at "
+            f"position {np.isnan(result).argmax()}. The values or parameters are too extreme there."
+        )
+    return result

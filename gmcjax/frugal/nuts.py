@@ -1,0 +1,216 @@
+"""A spec as a NumPyro model, and frugalCopyla's way of simulating it, by NUTS."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax import lax
+from numpyro.distributions import Normal
+from numpyro.infer import MCMC, NUTS
+
+from gmcjax.arguments import listing
+from gmcjax.copulas.written import Written
+from gmcjax.diagnostics import Diagnosis, judge
+from gmcjax.errors import ConvergenceWarning, GmcjaxWarning, SpecError
+from gmcjax.frugal import exact, faults, law
+from gmcjax.numerics.draws import new_key
+from gmcjax.numerics.scores import Rows, normal_cdf, normal_log_density
+from gmcjax.results import Draws, Result
+from gmcjax.spec.design import Design, Stated, used_by
+from gmcjax.spec.order import ancestors, sampling_order, why_invalid
+
+PILOT_ROWS = 8192
+
+
+def _is_exact(design: Design) -> bool:
+    return not isinstance(design.copula, Written) and why_invalid(design) is None
+
+
+def _check(stated: Stated, task: str) -> None:
+    design = stated.design
+    if given := [variable.name for variable in design.variables if variable.family is None]:
+        raise SpecError(
+            f"To {task}, every variable needs a 'dist', but the spec marks {listing(given)} as "
+            "given. Use model.simulate(given=...)."
+        )
+    faults.require_coefficients(stated, design.predictors, task)
+    sites = [*design.names, *(f"q_{name}" for name in design.names), *(t.key for t in design.ties)]
+    if twice := [site for site in sites if sites.count(site) > 1]:
+        raise SpecError(f"To {task}, {twice[0]!r} would name two things. Rename that variable.")
+    if reason := why_invalid(design):
+        warnings.warn(f"{reason} NUTS samples it as it is written.", GmcjaxWarning, stacklevel=4)
+
+
+def _sites(stated: Stated, scores: law.Named, values: law.Named) -> dict[str, Rows]:
+    """Return what frugalCopyla records: the values, their quantiles and the correlations."""
+    design = stated.design
+    ties = [tie for tie in design.ties if not tie.held or tie.slot is None]
+    return {
+        **values,
+        **{f"q_{name}": normal_cdf(scores[name]) for name in design.names},
+        **{tie.key: jnp.asarray(tie.value(stated.coefs, values, jnp)) for tie in ties},
+    }
+
+
+def numpyro_model(stated: Stated) -> Callable[[], None]:
+    """Return the model of one row, whose sample sites are standard normal, named noise_*."""
+    _check(stated, "build a NumPyro model")
+    design = stated.design
+
+    def model() -> None:
+        coefs = {name: jnp.asarray(c, float) for name, c in stated.coefs.items()}
+        noise = {name: numpyro.sample(f"noise_{name}", Normal()) for name in design.names}
+        if _is_exact(design):
+            scores, values = law.scores_and_values(design, sampling_order(design), coefs, noise, {})
+        else:
+            scores, values = noise, law.values_at(design, coefs, noise, design.names)
+            numpyro.factor("cop_log_prob", law.copula_log_density(design, coefs, scores, values))
+        for name, value in _sites(Stated(design, coefs), scores, values).items():  # type: ignore[arg-type]
+            numpyro.deterministic(name, value)
+
+    return model
+
+
+class Float64MCMC(MCMC):
+    """NumPyro's MCMC, which runs in float64 and hands out NumPy arrays, so that they stay so."""
+
+    def run(self, *args: Any, **kwargs: Any) -> None:
+        with jax.enable_x64(True):
+            super().run(*args, **kwargs)
+
+    def get_samples(self, group_by_chain: bool = False) -> dict[str, np.ndarray]:
+        return _joined(super().get_samples(group_by_chain=True), group_by_chain)
+
+    def get_extra_fields(self, group_by_chain: bool = False) -> dict[str, np.ndarray]:
+        return _joined(super().get_extra_fields(group_by_chain=True), group_by_chain)
+
+    def print_summary(self, *args: Any, **kwargs: Any) -> None:
+        with jax.enable_x64(True):
+            super().print_summary(*args, **kwargs)
+
+
+def _joined(draws: Mapping[str, Any], group_by_chain: bool) -> dict[str, np.ndarray]:
+    arrays = {name: np.array(array) for name, array in draws.items()}
+    return arrays if group_by_chain else {k: a.reshape(-1, *a.shape[2:]) for k, a in arrays.items()}
+
+
+class NutsRun(Result, Mapping[str, Any]):
+    """Has the keys "data" (arrays, chain after chain), "model" (the MCMC) and "trace"."""
+
+    _KEYS = ("data", "model", "trace")
+
+    def __init__(self, mcmc: MCMC, names: list[str], seed: int) -> None:
+        draws = mcmc.get_samples(group_by_chain=True)
+        self.model, self.data = mcmc, {name: draws[name].ravel() for name in names}
+        moving = {name: draws[name] for name in names if np.ptp(draws[name]) or name[:2] == "q_"}
+        stats = mcmc.get_extra_fields(group_by_chain=True)
+        super().__init__({"posterior": Draws(moving), "sample_stats": Draws(stats)}, seed)
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._KEYS:
+            raise KeyError(key)
+        return getattr(self, key)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._KEYS  # Without building the trace, which needs ArviZ.
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._KEYS)
+
+    def __len__(self) -> int:
+        return len(self._KEYS)
+
+    def diagnose(self) -> Diagnosis:
+        draws = self.groups["posterior"].values
+        quantiles = {name: array for name, array in draws.items() if name.startswith("q_")}
+        return judge(
+            quantiles, "Run again with more samples, or use model.simulate, which is exact."
+        )
+
+
+def simulate_data(stated: Stated, warmup: int, draws: int, chains: int, seed: int) -> NutsRun:
+    """Run NUTS on the normal scores, whose density is c times standard normal densities."""
+    _check(stated, "simulate")
+    design, coefs = stated
+    exact.check_size(draws * chains, 3 * len(design.names))
+    steering = ancestors(design, used_by(design.ties_among(design.names)))
+    if steering:
+        _try_pilot(stated, seed)
+
+    # Each site is named for the quantile that it becomes, as NumPyro names unconstrained values.
+    def potential(position: law.Named) -> Rows:
+        scores = {name: position[f"q_{name}"] for name in design.names}
+        values = law.values_at(design, coefs, scores, steering)  # type: ignore[arg-type]
+        log_density = law.copula_log_density(design, coefs, scores, values)  # type: ignore[arg-type]
+        return -log_density - sum(map(normal_log_density, scores.values()))
+
+    def record(position: law.Named) -> dict[str, Rows]:
+        scores = {name: position[f"q_{name}"] for name in design.names}
+        return _sites(stated, scores, law.values_at(design, coefs, scores, design.names))  # type: ignore[arg-type]
+
+    # Where a discrete variable steers the copula, the density jumps. No step is then small enough
+    # to reach a target acceptance, and adapting would shrink it to nothing.
+    jumps = any(family.discrete for name in steering if (family := design[name].family))
+    kernel = NUTS(
+        potential_fn=potential,
+        dense_mass=True,
+        adapt_step_size=not jumps,
+        step_size=0.25 if jumps else 1.0,
+    )
+    mcmc = Float64MCMC(
+        kernel,
+        num_warmup=warmup,
+        num_samples=draws,
+        num_chains=chains,
+        postprocess_fn=record,
+        chain_method=_one_program,
+        progress_bar=False,
+    )
+    starts = exact.stream(seed).uniform(-1, 1, (len(design.names), chains))
+    start = {f"q_{n}": x if chains > 1 else x[0] for n, x in zip(design.names, starts, strict=True)}
+    mcmc.run(new_key(seed), init_params=start)
+
+    keys = [*design.names, *(f"q_{name}" for name in design.names), *(t.key for t in design.ties)]
+    run = NutsRun(mcmc, [key for key in keys if key in mcmc.get_samples(True)], seed)
+    faults.check_rows(stated, design.names, {name: run.data[name] for name in design.names})
+    _warn_if_unsound(run)
+    return run
+
+
+def _one_program(chain: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Compile start-up and all chains together, where NumPyro compiles dozens of small pieces."""
+    return jax.jit(partial(lax.map, chain))
+
+
+def _try_pilot(stated: Stated, seed: int) -> None:
+    """Raise if some rows have no valid copula. NUTS would silently steer around them."""
+    design = stated.design
+    if _is_exact(design):
+        exact.draw_rows(stated, sampling_order(design), PILOT_ROWS, seed, {})
+    else:
+        untied = Stated(replace(design, copula=None, members=(), ties=()), stated.coefs)
+        rows = exact.draw_rows(untied, design.names, PILOT_ROWS, seed, {})
+        faults.check_rows(stated, design.names, dict(zip(design.names, rows, strict=True)))
+
+
+def _warn_if_unsound(run: NutsRun) -> None:
+    diverging = run.groups["sample_stats"].values["diverging"].mean()
+    if diverging == 1:
+        raise SpecError(
+            "copula: NUTS could not move, because the log density or its gradient is not finite. "
+            "Check the density and its parameters, and allow some warm-up."
+        )
+    r_hat = run.diagnose().table["r_hat"].max()
+    if r_hat > 1.1 or diverging > 0.01:
+        warnings.warn(
+            f"The rows may not follow the spec: R-hat is {r_hat:.2f}, and {diverging:.1%} of the "
+            "steps diverged. Use more warm-up and samples, or model.simulate, which is exact.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )

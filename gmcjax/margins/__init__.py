@@ -1,0 +1,1 @@
+"""Families of stated margins: each maps values to normal scores and back, in pure JAX."""

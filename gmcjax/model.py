@@ -1,0 +1,192 @@
+"""`CopulaModel`: check a spec, and hand it to the engine that suits it."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from gmcjax.arguments import resolve_seed, suggest, whole_number
+from gmcjax.errors import GmcjaxError, GmcjaxWarning, SpecError
+from gmcjax.frugal import faults, frames, likelihood
+from gmcjax.frugal.frames import Effect, Interventions
+from gmcjax.spec.design import Stated
+from gmcjax.spec.files import read_spec
+from gmcjax.spec.learned import parse_learned
+from gmcjax.spec.order import lasting_cautions, why_invalid
+from gmcjax.spec.stated import is_given, parse_stated
+from gmcjax.spec.writing import parsed_model
+from gmcjax.storage import PathLike
+
+if TYPE_CHECKING:
+    from gmcjax.frugal.nuts import NutsRun
+
+JOINT_STATUSES = ("continuous", "mixed", "discrete")
+
+
+class CopulaModel:
+    """A spec: one entry for each variable, causes first, and an optional entry "copula".
+
+    With stated margins it simulates, and `fit` runs NUTS. With learned margins, such as
+    `{"kind": "ordinal"}`, `fit` runs the Gaussian mixture copula's Gibbs sampler.
+    """
+
+    def __init__(self, spec: Mapping[Any, Any]) -> None:
+        if not isinstance(spec, Mapping) or not spec:
+            raise SpecError(
+                "A spec is a dict with an entry for each variable, such as {'Z': {'dist': "
+                "'Normal', 'loc': 0, 'scale': 1}}. For a file, use CopulaModel.from_file(path)."
+            )
+        self._spec = _copy(spec)
+        self._written: Stated | None = None
+        if _is_learned(spec):
+            parse_learned(self._spec)
+            return
+        self._written, cautions = parse_stated(self._spec)
+        self._pruned = self._written.without_zeros()
+        faults.check_constants(self._pruned)
+        if why_invalid(self._pruned.design) is None:
+            cautions += lasting_cautions(self._pruned.design)
+        for caution in cautions:
+            warnings.warn(caution, GmcjaxWarning, stacklevel=2)
+
+    @classmethod
+    def from_file(cls, path: PathLike) -> Self:
+        """Read a spec from a .toml or .json file. A file cannot run code."""
+        return cls(read_spec(path))
+
+    def __repr__(self) -> str:
+        names = ", ".join(str(name) for name in self._spec if name != "copula")
+        return f"CopulaModel({'stated' if self._written else 'learned'} margins: {names})"
+
+    def simulate(
+        self,
+        n: int | None = None,
+        seed: int | None = None,
+        *,
+        do: Interventions | None = None,
+        given: pd.DataFrame | None = None,
+    ) -> pd.DataFrame:
+        """Draw `n` exact, independent rows. `.attrs["seed"]` records the seed.
+
+        `do` sets variables to a number, to one number per row, or by a rule: text such as
+        "Z > 0", or a function of the DataFrame of earlier variables. The same seed gives the same
+        noise in every arm. `given` holds real covariates outside the copula: its rows are used as
+        they are, or resampled if `n` is another number.
+        """
+        return frames.simulate(self._stated("simulate"), n, seed, do, given)
+
+    def average_effect(
+        self,
+        outcome: str,
+        do: Interventions,
+        versus: Interventions | None,
+        *,
+        n: int = 1_000_000,
+        seed: int | None = None,
+        given: pd.DataFrame | None = None,
+    ) -> Effect:
+        """Return the true mean of `outcome` under `do`, less its mean under `versus`.
+
+        `versus=None` compares with no intervention. The two arms share their noise.
+        """
+        stated = self._stated("give an effect")
+        return frames.average_effect(stated, outcome, (do, versus), n, seed, given)
+
+    def simulate_data(
+        self,
+        num_warmup: int = 1000,
+        num_samples: int = 1000,
+        joint_status: str = "continuous",
+        num_chains: int = 4,
+        seed: int | None = None,
+    ) -> "NutsRun":
+        """Simulate by NUTS, as frugalCopyla does. The result has "data", "model" and "trace".
+
+        Only this can sample a copula density of your own. `joint_status` has no effect.
+        """
+        from gmcjax.frugal import nuts
+
+        if str(joint_status).lower() not in JOINT_STATUSES:
+            hint = suggest(joint_status, JOINT_STATUSES)
+            raise GmcjaxError(f"joint_status cannot be {joint_status!r}. {hint}")
+        return nuts.simulate_data(
+            self._stated("simulate"),
+            whole_number("num_warmup", num_warmup, least=0),
+            whole_number("num_samples", num_samples),
+            whole_number("num_chains", num_chains),
+            resolve_seed(seed),
+        )
+
+    def log_prob(self, table: pd.DataFrame) -> Float[np.ndarray, " row"]:
+        """Return each row's log likelihood. A value outside its support gives -inf."""
+        stated = self._stated("compute log_prob")
+        return likelihood.log_prob(stated, frames.read_columns(table, stated.design.names))
+
+    def fit(self, table: pd.DataFrame, seed: int | None = None, **options: Any) -> Any:
+        """Fit the model to a table, which has a column for each variable.
+
+        With stated margins the `options` are those of `gmcjax.frugal.fit.fit_frugal`: `draws`,
+        `warmup`, `chains`, `priors` and more. With learned margins they are `gx.fit_gmc`'s.
+        """
+        if self._written is None:
+            from gmcjax.gmc.api import fit_gmc
+
+            return fit_gmc(table, self._spec, seed=seed, **options)
+        from gmcjax.frugal.fit import fit_frugal
+
+        return fit_frugal(self._written, table, seed=seed, **options)
+
+    def inference(self) -> None:
+        """Refuse, where frugalCopyla silently does nothing."""
+        raise GmcjaxError("inference() does nothing in frugalCopyla. Use model.fit(table).")
+
+    @cached_property
+    def parsed_model(self) -> dict[str, dict[str, Any]]:
+        """The spec as frugalCopyla shows it, to check how it was read."""
+        self._stated("show a parsed model")
+        assert self._written is not None
+        return parsed_model(self._written, self._spec)
+
+    @cached_property
+    def numpyro_model(self) -> Callable[[], None]:
+        """A NumPyro model of one row, with a deterministic site for each variable."""
+        from gmcjax.frugal import nuts
+
+        return nuts.numpyro_model(self._stated("give a NumPyro model"))
+
+    def _stated(self, task: str) -> Stated:
+        if self._written is None:
+            raise GmcjaxError(
+                f"This spec learns its margins from a table, so it cannot {task} until it is "
+                "fitted. Call model.fit(table) first, then fit.simulate(n)."
+            )
+        return self._pruned
+
+
+def _is_learned(spec: Mapping[Any, Any]) -> bool:
+    entries = {name: entry for name, entry in spec.items() if name != "copula"}
+    parts = {name: set(entry) for name, entry in entries.items() if isinstance(entry, Mapping)}
+    stated = [
+        name
+        for name, entry in entries.items()
+        if is_given(entry) or parts.get(name, set()) & {"dist", "formula", "coeffs", "params"}
+    ]
+    if stated and (learned := [name for name, keys in parts.items() if "kind" in keys]):
+        raise SpecError(
+            f"{stated[0]} has a stated margin ('dist') and {learned[0]} a learned one ('kind'). "
+            "One spec cannot mix them: give every variable a 'dist', or every variable a 'kind'."
+        )
+    return not stated
+
+
+def _copy(value: Any, depth: int = 5) -> Any:
+    """Copy the containers, so that the caller's later changes do not reach the model."""
+    if depth and isinstance(value, Mapping):
+        return {key: _copy(item, depth - 1) for key, item in value.items()}
+    if depth and isinstance(value, list):
+        return [_copy(item, depth - 1) for item in value]
+    return value

@@ -1,0 +1,123 @@
+"""The incomplete gamma and beta functions, in logs, for both tails, with every gradient.
+
+JAX's own underflow in the tails, and its beta function has no gradient in the shapes.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
+from jax.nn import log_sigmoid
+from jax.scipy.special import gammaln
+
+from gmcjax.numerics.scores import Rows, Tails, both_tails
+
+MOST_STEPS = 3000  # Enough for shapes up to about 1e9. Beyond it the answer is NaN.
+Numerators = Callable[..., tuple[Rows, Rows]]
+
+
+def log_beta(a: Rows, b: Rows) -> Rows:
+    return gammaln(a) + gammaln(b) - gammaln(a + b)
+
+
+def gamma_log_density(log_x: Rows, a: Rows) -> Rows:
+    """Return the log density of log X, for X ~ Gamma(a, 1)."""
+    return a * log_x - jnp.exp(log_x) - gammaln(a)
+
+
+def beta_log_density(logit_x: Rows, a: Rows, b: Rows) -> Rows:
+    """Return the log density of logit X, for X ~ Beta(a, b)."""
+    return a * log_sigmoid(logit_x) + b * log_sigmoid(-logit_x) - log_beta(a, b)
+
+
+def gamma_tails(log_x: Rows, a: Rows) -> Tails:
+    x = jnp.exp(log_x)
+    lower = x < a + 1
+    fraction = _log_fraction(_gamma_numerators, *jnp.broadcast_arrays(x, a))
+    tail = gamma_log_density(log_x, a) - jnp.where(lower, jnp.log(a), log_x) + fraction
+    return both_tails(jnp.minimum(tail, 0.0), lower)
+
+
+def beta_tails(logit_x: Rows, a: Rows, b: Rows) -> Tails:
+    lower = logit_x < jnp.log((a + 1) / (b + 1))
+    x = jax.nn.sigmoid(jnp.where(lower, logit_x, -logit_x))
+    fraction = _log_fraction(_beta_numerators, x, jnp.where(lower, a, b), jnp.where(lower, b, a))
+    tail = beta_log_density(logit_x, a, b) - jnp.where(lower, jnp.log(a), jnp.log(b)) + fraction
+    return both_tails(jnp.minimum(tail, 0.0), lower)
+
+
+def _gamma_numerators(m: Rows, x: Rows, a: Rows) -> tuple[Rows, Rows]:
+    lower = x < a + 1
+    middle = a + 2 * m + 1
+    shared = jnp.where(lower, x, 1.0) / jnp.where(lower, (a + 2 * m) * middle * (middle + 1), x)
+    return (
+        shared * jnp.where(lower, -(a + m) * (middle + 1), m + 1 - a),
+        shared * (m + 1) * jnp.where(lower, a + 2 * m, 1.0),
+    )
+
+
+def _beta_numerators(m: Rows, x: Rows, a: Rows, b: Rows) -> tuple[Rows, Rows]:
+    middle = a + 2 * m + 1
+    shared = x / ((a + 2 * m) * middle * (middle + 1))
+    return (
+        -shared * (a + m) * (a + b + m) * (middle + 1),
+        shared * (m + 1) * (b - m - 1) * (a + 2 * m),
+    )
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _log_fraction(numerators: Numerators, *params: Rows) -> Rows:
+    """Return log 1/(1 + d1/(1 + d2/...)), where `numerators(m, *params)` is d[2m+1], d[2m+2]."""
+    return _converge(numerators, params, ())[0]
+
+
+def _log_fraction_jvp(
+    numerators: Numerators, params: Sequence[Rows], changes: Sequence[Any]
+) -> tuple[Rows, Rows]:
+    moving = [i for i, change in enumerate(changes) if not isinstance(change, SymbolicZero)]
+    value, slopes = _converge(numerators, tuple(params), moving)
+    parts = (slope * changes[i] for i, slope in zip(moving, slopes, strict=True))
+    return value, sum(parts, jnp.zeros_like(value))
+
+
+_log_fraction.defjvp(_log_fraction_jvp, symbolic_zeros=True)
+
+
+def _converge(
+    numerators: Numerators, params: tuple[Rows, ...], moving: Sequence[int]
+) -> tuple[Rows, list[Rows]]:
+    """Run Wallis's recurrence, and beside it its derivative in each of the `moving` parameters.
+
+    The derivatives have their own stopping test: at a whole shape the fraction ends early, and
+    they do not.
+    """
+    zero, one = jnp.zeros_like(params[0]), jnp.ones_like(params[0])
+    tolerance = 8 * jnp.finfo(zero.dtype).eps
+    units = [tuple(one if i == j else zero for j in range(len(params))) for i in moving]
+
+    def advance(m: Rows, state: Any, params: Any) -> tuple[Rows, Rows, Rows]:
+        value, top, bottom = state
+        odd, even = numerators(m, *params)
+        top, bottom = value + odd * top, 1 + odd * bottom
+        shrink = 1 / (bottom + even)
+        return (top + even * value) * shrink, top * shrink, bottom * shrink
+
+    def step(carry: Any) -> Any:
+        m, done, state, slopes = carry
+        new, push = jax.linearize(partial(advance, m), state, params)
+        new_slopes = [push(slope, unit) for slope, unit in zip(slopes, units, strict=True)]
+        size = jnp.abs(new[0])
+        unsettled = jnp.abs(new[0] - state[0]) > tolerance * size
+        for was, now in zip(slopes, new_slopes, strict=True):
+            unsettled |= jnp.abs(now[0] - was[0]) > 100 * tolerance * (size + jnp.abs(now[0]))
+        return m + 1, done | ~unsettled, new, new_slopes
+
+    start = (jnp.zeros((), zero.dtype), zero > 0, (one, zero, one), [(zero,) * 3 for _ in moving])
+    _, done, (value, _, _), slopes = lax.while_loop(
+        lambda carry: (carry[0] < MOST_STEPS) & ~carry[1].all(), step, start
+    )
+    return jnp.where(done, jnp.log(value), jnp.nan), [slope[0] / value for slope in slopes]

@@ -1,0 +1,137 @@
+"""Normal scores, z = Phi^-1(q): the form of a quantile that keeps both tails at full precision."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import ndtri
+from jaxtyping import Float
+
+Rows = Float[Array, "*#row"]
+FAR = 1e8  # The score of probability 1. Infinity would put NaN into gradients.
+LOG_HALF = math.log(0.5)
+LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Tails(NamedTuple):
+    """The logs of P(X <= x) and of P(X > x)."""
+
+    lower: Rows
+    upper: Rows
+
+
+def last_score(like: Rows) -> float:
+    """Return the largest score whose tail probability the type of `like` can hold."""
+    return 37.0 if jnp.finfo(jnp.result_type(like, float)).bits == 64 else 12.0
+
+
+def log1mexp(x: Rows) -> Rows:
+    """Return log(1 - exp(x)) for x <= 0."""
+    near = x > LOG_HALF
+    return jnp.where(
+        near, jnp.log(-jnp.expm1(x)), jnp.log1p(-jnp.exp(jnp.where(near, LOG_HALF, x)))
+    )
+
+
+def log_expm1(x: Rows) -> Rows:
+    """Return log(exp(x) - 1) for x >= 0."""
+    return x + jnp.log(-jnp.expm1(-x))
+
+
+def both_tails(log_one: Rows, is_lower: Rows) -> Tails:
+    """Complete the tail that is known, which should be the smaller."""
+    other = log1mexp(log_one)
+    return Tails(jnp.where(is_lower, log_one, other), jnp.where(is_lower, other, log_one))
+
+
+def normal_log_density(z: Rows) -> Rows:
+    return -0.5 * z * z - LOG_ROOT_TWO_PI
+
+
+def normal_cdf(z: Rows) -> Rows:
+    return 0.5 * lax.erfc(-z * math.sqrt(0.5))
+
+
+def normal_log_cdf(z: Rows) -> Rows:
+    """Return log Phi(z), with full relative precision on both sides."""
+    far = z < -last_score(z)
+    tail = normal_cdf(jnp.where(far, 0.0, jnp.where(z < 0, z, -z)))
+    distance = jnp.where(far, -z, 1.0)
+    left = jnp.log(jnp.where(far, _mills_ratio(distance), jnp.where(z < 0, tail, 1.0)))
+    left += jnp.where(far, normal_log_density(distance), 0.0)
+    return jnp.where(z < 0, left, jnp.log1p(-tail))
+
+
+def _mills_ratio(x: Rows) -> Rows:
+    """Return Phi(-x) / phi(x) for large x, by its asymptotic series."""
+    w = 1 / (x * x)
+    return (1 - w * (1 - 3 * w * (1 - 5 * w * (1 - 7 * w * (1 - 9 * w))))) / x
+
+
+@jax.custom_jvp
+def _lower_score(log_q: Rows) -> Rows:
+    """Return Phi^-1(exp(log_q)) for q <= 1/2."""
+    far = log_q < -0.5 * last_score(log_q) ** 2
+    near = ndtri(jnp.exp(log_q))
+
+    def with_far_tail() -> Rows:
+        twice = -2 * (jnp.maximum(log_q, -FAR * FAR) + LOG_ROOT_TWO_PI)
+        x = jnp.sqrt(twice - jnp.log(twice))
+        for _ in range(3):
+            x = jnp.sqrt(twice + 2 * jnp.log(_mills_ratio(x)))
+        return jnp.where(far, -jnp.minimum(x, FAR), near)
+
+    return lax.cond(far.any(), with_far_tail, lambda: near)
+
+
+@_lower_score.defjvp
+def _lower_score_jvp(primals: tuple[Rows], tangents: tuple[Rows]) -> tuple[Rows, Rows]:
+    (log_q,), (change,) = primals, tangents
+    z = _lower_score(log_q)
+    far = z < -last_score(z)
+    return z, change * jnp.where(far, _mills_ratio(-z), jnp.exp(log_q - normal_log_density(z)))
+
+
+def score_from_tails(tails: Tails) -> Rows:
+    left = tails.lower < tails.upper
+    return jnp.where(left, 1, -1) * _lower_score(jnp.where(left, tails.lower, tails.upper))
+
+
+def score_from_log_cdf(log_q: Rows) -> Rows:
+    left = log_q < LOG_HALF
+    smaller = jnp.where(left, log_q, jnp.log(-jnp.expm1(jnp.where(left, LOG_HALF, log_q))))
+    return jnp.where(left, 1, -1) * _lower_score(smaller)
+
+
+def score_from_quantile(q: Rows) -> Rows:
+    """Return Phi^-1(q), reading 0 and 1 as the nearest floats inside the interval."""
+    limits = jnp.finfo(jnp.result_type(q, float))
+    return ndtri(jnp.clip(q, limits.tiny, 1 - limits.epsneg))
+
+
+def log_exponential_from_score(z: Rows) -> Rows:
+    """Return the log of the standard exponential variable with score z."""
+    far = z < -last_score(z)
+    log_cdf = normal_log_cdf(jnp.where(far, z, -z))
+    return jnp.where(far, log_cdf, jnp.log(-log_cdf))
+
+
+def score_from_log_exponential(log_e: Rows) -> Rows:
+    far = log_e < -0.5 * last_score(log_e) ** 2
+    e = jnp.exp(jnp.where(far, 0.0, log_e))
+    return jnp.where(far, 1, -1) * score_from_log_cdf(jnp.where(far, log_e, -e))
+
+
+def normal_interval(low: Rows, high: Rows, noise: Rows) -> tuple[Rows, Rows]:
+    """Return log P(low < Z <= high), and the point of the interval whose score in it is `noise`."""
+    sign = jnp.where(low + high > 0, -1, 1)  # Mirror into the lower tail, which keeps precision.
+    below = normal_log_cdf(jnp.where(sign > 0, low, -high))
+    upto = normal_log_cdf(jnp.where(sign > 0, high, -low))
+    log_mass = upto + log1mexp(jnp.minimum(below - upto, 0.0))
+    lower = jnp.logaddexp(below, log_mass + normal_log_cdf(sign * noise))
+    upper = jnp.logaddexp(
+        normal_log_cdf(jnp.where(sign > 0, -high, low)), log_mass + normal_log_cdf(-sign * noise)
+    )
+    return log_mass, sign * score_from_tails(Tails(lower, upper))

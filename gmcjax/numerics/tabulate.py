@@ -1,0 +1,62 @@
+"""A costly smooth function of many rows, from a table of polynomials that checks itself."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from numpy.polynomial import chebyshev
+
+from gmcjax.numerics.scores import Rows
+
+PIECES, ORDER = 64, 8
+FEWEST_ROWS = 8 * PIECES * ORDER
+TOLERANCE = 1e-9  # On the last Chebyshev coefficient; the error is some 30 times smaller.
+
+_NODES = chebyshev.chebpts1(ORDER)
+_TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(_NODES, ORDER - 1))
+_TO_POWERS = np.linalg.inv(np.vander(_NODES, increasing=True))
+_GRID = (np.arange(PIECES)[:, None] + (_NODES + 1) / 2).ravel()
+
+
+def tabulated(function: Callable[..., Rows], x: Rows, *params: Rows) -> Rows:
+    """Return `function(x, *params)`, by interpolation if the rows are many and share `params`.
+
+    Where the table is not accurate enough, every row is evaluated in full.
+    """
+    if jnp.ndim(x) != 1 or len(x) < FEWEST_ROWS or any(jnp.ndim(p) for p in params):
+        return function(x, *params)
+    low = lax.stop_gradient(x.min())
+    width = lax.stop_gradient(x.max() - low + 1e-3) / PIECES
+
+    # One loop takes the nodes and then the rows, so that `function` is compiled only once.
+    def evaluate(carry: Any, points: Rows) -> tuple[Any, Rows]:
+        first, accurate = carry
+        values = lax.cond(accurate, jnp.zeros_like, lambda x: function(x, *params), points)
+        accurate = lax.cond(first, _is_accurate, lambda _: accurate, values)
+        return (False, accurate), values
+
+    points = jnp.concatenate([low + width * _GRID, jnp.pad(x, (0, -len(x) % _GRID.size), "edge")])
+    (_, accurate), values = lax.scan(evaluate, (True, False), points.reshape(-1, _GRID.size))
+
+    def interpolate() -> Rows:
+        table = values[0].reshape(PIECES, ORDER)
+        powers = (table - table[:, :1]) @ _TO_POWERS.T
+        position = (x - low) / width
+        piece = position.astype(jnp.int32)
+        t, flat = 2 * (position - piece) - 1, powers.at[:, 0].add(table[:, 0]).ravel()
+        total = jnp.zeros_like(x)
+        for power in reversed(range(ORDER)):
+            total = total * t + flat.at[piece * ORDER + power].get(
+                mode="promise_in_bounds", wrap_negative_indices=False
+            )
+        return total
+
+    return lax.cond(accurate, interpolate, lambda: values[1:].ravel()[: len(x)])
+
+
+def _is_accurate(values: Rows) -> Rows:
+    table = values.reshape(PIECES, ORDER)
+    last = jnp.abs(table @ _TO_CHEBYSHEV[-1])
+    return (last < TOLERANCE * jnp.maximum(1, jnp.abs(table[:, 0]))).all()

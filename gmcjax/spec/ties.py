@@ -1,0 +1,183 @@
+"""Read the 'copula' entry of a spec with stated margins."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+
+from gmcjax import copula_lpdfs
+from gmcjax.arguments import listing, suggest
+from gmcjax.copulas.base import FAMILIES, Copula, Slot
+from gmcjax.copulas.written import Written
+from gmcjax.errors import SpecError
+from gmcjax.margins.catalogue import plain_name, unknown_parameter
+from gmcjax.numerics.domains import REAL
+from gmcjax.spec.design import Design, Variable
+from gmcjax.spec.parameters import Findings, Writing, gather, read_predictor, section
+
+MOST_MEMBERS = 30
+_ALIASES = {
+    "normal": "gaussian",
+    "t": "student_t",
+    "multivar_gaussian_copula_lpdf": "gaussian",
+    "bivariate_gaussian_copula_lpdf": "gaussian",
+    "multivar_studentt_copula_lpdf": "student_t",
+    "independence_copula_lpdf": "independence",
+}
+
+
+def read_copula(entry: Any, variables: tuple[Variable, ...], findings: Findings) -> Design:
+    if not isinstance(entry, Mapping) or "class" not in entry:
+        raise SpecError(
+            "copula: it must be a dict with 'class' and 'vars', such as "
+            "{'class': 'gaussian', 'vars': ['Z', 'Y'], 'rho': 0.5}."
+        )
+    members, family = _members(entry.get("vars"), variables), _family(entry["class"])
+    settings = family.settings if family else ()
+    writings = gather("copula", entry, ("class", "vars", "misc", *settings))
+    misc = section("copula", entry, "misc")
+    if family is None:
+        copula: Copula = _written(entry["class"], members, tuple(writings), misc)
+        slots: dict[str, Slot | None] = {key: key for key in writings}
+        misc = {}
+    else:
+        stated = {key: misc.pop(key, entry.get(key)) for key in settings}
+        if missing := [key for key, value in stated.items() if value is None]:
+            raise SpecError(
+                f"copula: with stated margins, {family.name} needs {listing(missing)}. Add "
+                "them, or give each variable a 'kind' to learn everything from a table."
+            )
+        copula = family(len(members), **stated)
+        for key, value in misc.items():
+            if key not in copula.shared() or key in writings:
+                raise SpecError(
+                    f"copula: 'misc' cannot hold {key!r}. It takes the constants "
+                    f"{listing([*copula.shared(), *settings]) or '(none)'}, each stated once."
+                )
+            writings[key] = Writing(coeffs=[value])
+        slots = _slots(copula, members, list(writings), findings)
+
+    domains, ties = copula.slots(), []
+    for key, slot in slots.items():
+        domain = REAL if slot is None else domains[slot]
+        tie = read_predictor("copula", key, writings.get(key, Writing()), domain, findings)
+        ties.append(replace(tie, slot=slot, held=key in misc or slot is None))
+    return Design(variables, copula, members, tuple(ties))
+
+
+def _members(given: Any, variables: Sequence[Variable]) -> tuple[str, ...]:
+    members = list(given.values()) if isinstance(given, Mapping) else given
+    if not isinstance(members, list | tuple) or not 2 <= len(members) <= MOST_MEMBERS:
+        raise SpecError(f"copula: 'vars' must list 2 to {MOST_MEMBERS} variables, as ['Z', 'Y'].")
+    families = {variable.name: variable.family for variable in variables}
+    for index, name in enumerate(members):
+        if not isinstance(name, str) or name not in families:
+            raise SpecError(f"copula: 'vars' has {name!r}, no variable. {suggest(name, families)}")
+        if name in members[:index]:
+            raise SpecError(f"copula: 'vars' lists {name!r} twice. List each member once.")
+        if families[name] is None:
+            raise SpecError(
+                f"copula: {name!r} is a given covariate, which has no quantile. Take it out of "
+                "'vars', or state its 'dist'."
+            )
+    return tuple(members)
+
+
+def _family(given: Any) -> type[Copula] | None:
+    """Return the family, or None for a density that the user wrote."""
+    if isinstance(given, type) and issubclass(given, Copula):
+        return given
+    name = getattr(given, "__name__", "")
+    if name in _ALIASES and given is getattr(copula_lpdfs, name, None):
+        given = name
+    if isinstance(given, str):
+        for name, family in FAMILIES.items():
+            if plain_name(_ALIASES.get(given.lower(), given)) == plain_name(name):
+                return family
+        raise SpecError(f"copula: there is no class {given!r}. {suggest(given, FAMILIES)}")
+    if not callable(given):
+        raise SpecError(
+            f"copula: 'class' must be one of {listing(FAMILIES, 20)}, a class of gx.copulas with "
+            f"no parentheses, or a log density function; not {type(given).__name__}."
+        )
+    return None
+
+
+def _written(
+    function: Any, members: tuple[str, ...], keys: tuple[str, ...], misc: dict[str, Any]
+) -> Written:
+    copula = Written(len(members), function=function, members=members, keys=keys, misc=misc)
+    scores, params = dict.fromkeys(range(copula.size), 0.0), dict.fromkeys(keys, 0.0)
+    try:
+        jax.eval_shape(copula.absorb, scores, params)
+    except Exception as error:
+        raise SpecError(
+            f"copula: 'class' failed on trial values ({type(error).__name__}: {error}). It must "
+            "be a JAX function f(quantiles, parameters, **misc) of two dicts that returns a number."
+        ) from error
+    return copula
+
+
+def _slots(
+    copula: Copula, members: tuple[str, ...], keys: list[str], findings: Findings
+) -> dict[str, Slot | None]:
+    """Give each key its place. Parameters that are left out get their usual names."""
+    shared = copula.shared()
+    others = [key for key in keys if key not in shared]
+    slots: dict[str, Slot | None] = {}
+    if copula.pairwise:
+        pairs = [slot for slot in copula.slots() if isinstance(slot, tuple)]
+        slots |= _pairs(pairs, members, others, findings)
+    elif copula.name == "independence":  # frugalCopyla makes it carry correlations, unused.
+        slots |= dict.fromkeys(others)
+    elif others:
+        raise unknown_parameter("copula", copula.name, others, [[*shared, *copula.settings]])
+    return slots | {key: key for key in shared}
+
+
+def _pairs(
+    pairs: list[tuple[int, int]], members: tuple[str, ...], keys: list[str], findings: Findings
+) -> dict[str, tuple[int, int]]:
+    usual = ["rho"] if len(pairs) == 1 else [f"rho_{members[i]}_{members[j]}" for i, j in pairs]
+    keys = keys or usual
+    if len(keys) != len(pairs):
+        raise SpecError(
+            f"copula: {len(members)} members need {len(pairs)} correlation(s), such as "
+            f"{listing(usual)}, but there are {len(keys)}: {listing(keys)}. Give one per pair."
+        )
+    named = [_named_pair(key, pairs, members) for key in keys]
+    by_position = dict(zip(keys, pairs, strict=True))
+    if all(pair in (None, place) for pair, place in zip(named, pairs, strict=True)):
+        return by_position
+    order = listing(f"({members[i]}, {members[j]})" for i, j in pairs)
+    if set(named) == set(pairs):
+        findings.cautions.append(
+            "copula: the correlations are matched to pairs by their names. frugalCopyla would go "
+            f"by position, which differs here. To silence this, list them in the order {order}."
+        )
+        return {key: pair for key, pair in zip(keys, named, strict=True) if pair}
+    findings.cautions.append(
+        f"copula: the keys do not name each pair once, so they go by position to {order}, against "
+        f"what some of their names say. Name them {listing(usual)}."
+    )
+    return by_position
+
+
+def _named_pair(
+    key: str, pairs: list[tuple[int, int]], members: tuple[str, ...]
+) -> tuple[int, int] | None:
+    """Return the one pair that a key such as rho_Z1_Y or rho_LY names."""
+    rest = {key, re.sub(r"^[^_]*_", "", key), re.sub(r"^(rho|corr|cor|r)", "", key)}
+    for fold in (str, str.lower):
+        for glues in (("_",), ("", ",", ".", ":", "-")):
+            found = [
+                (i, j)
+                for i, j in pairs
+                if set(map(fold, rest))
+                & {fold(members[a] + g + members[b]) for a, b in ((i, j), (j, i)) for g in glues}
+            ]
+            if found:
+                return found[0] if len(found) == 1 else None
+    return None
