@@ -21,11 +21,9 @@ def key_of(value: Any) -> Hashable:
         text = value.strip()
         if text.lower() in ("true", "false"):
             return int(text.lower() == "true")
-        match = spelling.match_number(text, ".")
-        if not match or match["digits"] != text.lstrip("-") or spelling.is_padded(text):
+        if not spelling.PLAIN_NUMBER.fullmatch(text) or spelling.is_padded(text):
             return text
-        number = Decimal(spelling.NumberStyle().plain(match))
-        return int(number) if text.lstrip("-").isdecimal() else float(number)
+        return float(text) if "." in text else int(Decimal(text))
     if form in ("date", "datetime"):
         return str(pd.Timestamp(value)).removesuffix(" 00:00:00")
     if form == "float" and float(np.float32(min(abs(value), 1e38))) == abs(value) and value % 1:

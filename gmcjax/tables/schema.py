@@ -14,6 +14,7 @@ from gmcjax.arguments import listing, suggest
 from gmcjax.errors import GmcjaxError, GmcjaxWarning, SpecError, TableError
 from gmcjax.spec.learned import Entry, LearnedSpec
 from gmcjax.tables import identifiers, serial, skips
+from gmcjax.tables.cautions import cautions
 from gmcjax.tables.column import Cells, Column, put
 from gmcjax.tables.inference import ignored, infer_column
 from gmcjax.tables.notation import Numbers
@@ -44,7 +45,7 @@ class Schema:
 
     @classmethod
     def infer(cls, table: pd.DataFrame, spec: LearnedSpec | None = None) -> "Schema":
-        """Take what the spec states and infer the rest. Warns of gaps that will stay unfilled."""
+        """Take what the spec states and infer the rest. Warns where a guess could mislead."""
         _check_frame(table)
         if 0 in table.shape:
             rows, width = table.shape
@@ -77,7 +78,8 @@ class Schema:
         spoken_for = {j for j, e in enumerate(entries) if e != Entry()}
         for j in _serial_numbers(table, columns, spoken_for.union(skips.parents_first(columns))):
             columns[j] = ignored(columns[j], "row or serial numbers that predict no measurement")
-        _warn_of_gaps(columns, len(table))
+        for caution in cautions(columns, len(table)):
+            warnings.warn(caution, GmcjaxWarning, stacklevel=2)
         return cls(tuple(columns), tuple(table.columns.names))
 
     @property
@@ -259,25 +261,3 @@ def _serial_numbers(table: pd.DataFrame, columns: list[Column], keep: set[int]) 
     ]
     others = [j for j in measured if j not in suspects]
     return [j for j in suspects if not identifiers.predicts_any(numbers(j), map(numbers, others))]
-
-
-def _warn_of_gaps(columns: Sequence[Column], rows: int) -> None:
-    left = [c for c in columns if c.kind == "ignore" and c.inferred and c.gaps]
-    if left:
-        warnings.warn(
-            "Gaps stay unfilled in columns that are not modelled: "
-            + listing((f"{c.label!r} ({c.gaps:,}; {c.reason})" for c in left), most=20)
-            + ". Give a column a 'kind' in the spec to have it filled, or 'ignore' to accept this.",
-            GmcjaxWarning,
-            stacklevel=3,
-        )
-    thin = [
-        c for c in columns if c.kind == "constant" and c.fill and 2 * c.gaps > rows and not c.rules
-    ]
-    if thin:
-        warnings.warn(
-            f"Mostly empty columns with one value are filled with it throughout: "
-            f"{listing(repr(c.label) for c in thin)}. If an empty cell means 'no', write that in.",
-            GmcjaxWarning,
-            stacklevel=3,
-        )

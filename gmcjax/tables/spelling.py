@@ -14,6 +14,7 @@ Interval = tuple[float, float]
 GAP = (-math.inf, math.inf)
 UNREADABLE = (math.nan, math.nan)
 ISO = "ISO8601"
+PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 # "None" is left out: in a column of numbers it as often means zero.
 _GAP_MARKS = {"", ".", "..", "-", "--", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat"}
@@ -39,7 +40,10 @@ _DAYS = [
 ]
 _CLOCKS = ["%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p"]
 _PATTERNS = [*_DAYS, *(f"{day} {clock}" for day in _DAYS for clock in _CLOCKS), *_CLOCKS, "%Y-%m"]
-_DATE_LIKE = re.compile(r"\d+[-/.]\d+[-/.]\d|\d{4}-\d\d$|\d\d?:\d\d|\d*[- ]?[A-Za-z]{3,9}[- ]?\d+")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE_LIKE = re.compile(
+    rf"\d+[-/.]\d+[-/.]\d|\d{{4}}-\d\d$|\d\d?:\d\d|\d*[- ]?{_MONTH}[- ]?\d", re.IGNORECASE
+)
 
 
 class NumberStyle(NamedTuple):
@@ -52,7 +56,7 @@ class NumberStyle(NamedTuple):
 
     def read(self, text: str) -> Interval:
         """Return the interval that a cell states: a point, a half line for "<5", or a gap."""
-        if self == _PLAIN and _PLAIN_NUMBER.fullmatch(text):
+        if self == _PLAIN and PLAIN_NUMBER.fullmatch(text):
             return (number := float(text)), number
         if is_gap_mark(text):
             return GAP
@@ -61,7 +65,8 @@ class NumberStyle(NamedTuple):
         unit, own = _unit(match), (self.prefix + self.suffix).strip()
         if unit != own and (unit or own == "%"):
             return UNREADABLE
-        number = float(self.plain(match))
+        negative = match["bracket"] or match["late_sign"] or match["sign"] not in (None, "+")
+        number = float(plain_digits(match, self.point)) * (-1 if negative else 1)
         match match["side"]:
             case None:
                 return number, number
@@ -73,18 +78,13 @@ class NumberStyle(NamedTuple):
                 return -math.inf, number
         return number, math.inf
 
-    def plain(self, match: re.Match[str]) -> str:
-        digits = match["digits"].replace(match["group"] or " ", "").replace(self.point, ".")
-        negative = match["bracket"] or match["late_sign"] or match["sign"] not in (None, "+")
-        return f"-{digits}" if negative else digits
-
     def write(self, number: float, decimals: int | None) -> str:
         digits = f"{abs(number):,}" if decimals is None else f"{abs(number):,.{decimals}f}"
         digits = digits.translate({ord(","): self.group, ord("."): self.point})
         return f"{'-' * (number < 0)}{self.prefix}{digits}{self.suffix}"
 
 
-_PLAIN, _PLAIN_NUMBER = NumberStyle(), re.compile(r"-?\d+(\.\d+)?")
+_PLAIN = NumberStyle()
 
 
 def is_gap_mark(text: str) -> bool:
@@ -99,6 +99,15 @@ def is_padded(text: str) -> bool:
 
 def match_number(text: str, point: str) -> re.Match[str] | None:
     return _NUMBERS[point].fullmatch(text.strip())
+
+
+def plain_digits(match: re.Match[str], point: str) -> str:
+    """Return a matched number's digits with a decimal point and no marks between thousands."""
+    return match["digits"].replace(match["group"] or " ", "").replace(point, ".")
+
+
+def looks_dated(text: str) -> bool:
+    return _DATE_LIKE.match(text.strip()) is not None
 
 
 def number_style(texts: Sequence[str]) -> NumberStyle | None:
@@ -131,7 +140,7 @@ def read_dates(texts: Sequence[str], pattern: str) -> pd.DatetimeIndex:
 
 def date_pattern(where: str, texts: Sequence[str]) -> str | None:
     """Return the pattern that reads most of `texts`, refusing if two read them differently."""
-    samples = [t.strip() for t in texts[:: max(len(texts) // 3, 1)] if _DATE_LIKE.match(t.strip())]
+    samples = [t.strip() for t in texts[:: max(len(texts) // 3, 1)] if looks_dated(t)]
     fitting = [p for p in _PATTERNS if any(_fits(text, p) for text in samples)]
     if any(re.match(r"\d{4}-\d\d-\d\d", text) for text in samples):
         fitting.append(ISO)

@@ -217,3 +217,11 @@ def test_what_is_no_table_or_no_column_is_refused():
         infer(pd.DataFrame({"x": []}))
     with pytest.raises(SpecError, match="Did you mean 'Age'"):
         infer(pd.DataFrame({"Age": [1, 2]}), {"age": "count"})
+
+
+@pytest.mark.parametrize("twin", ["MÜNCHEN", "München ", "München.", "Mu\u0308nchen"])
+def test_levels_that_look_alike_are_pointed_out(twin):
+    table = pd.DataFrame({"town": ["München", "Ulm", twin] * 5})
+    with pytest.warns(GmcjaxWarning, match="'town'.*look alike"):
+        infer(table)
+    assert len(infer(table, {"town": "nominal"}).columns[0].levels) == 3

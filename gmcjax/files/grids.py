@@ -1,0 +1,124 @@
+"""Text files and worksheets as grids of cells, indexed by line number, with blanks missing."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from gmcjax.arguments import listing, suggest
+from gmcjax.errors import TableError
+from gmcjax.files.formats import usual_separator
+
+MOST_COLUMNS = 16_384
+MOST_TEXT_CELLS = 200_000_000
+MOST_SHEET_CELLS = 20_000_000
+MOST_WORKBOOK_BYTES = 1_000_000_000
+SAMPLE = 20_000
+
+
+def text_grid(path: Path, encoding: str, separator: str | None) -> tuple[pd.DataFrame, str]:
+    """Return the cells of a text file, and its separator."""
+    import clevercsv
+
+    remedy = "Save it as UTF-8, or name its encoding, such as --encoding cp1252 or utf-16."
+    try:
+        text = path.read_bytes().decode(encoding).removeprefix("\N{BYTE ORDER MARK}")
+    except (UnicodeError, LookupError) as error:
+        raise TableError(f"{path} is not {encoding} text: {error}. {remedy}") from error
+    if "\0" in text:
+        raise TableError(f"{path} is not {encoding} text: it holds null bytes. {remedy}")
+    if hint := re.match(r'"?sep=(.)"?(?=[\r\n])', text):
+        text, separator = text[hint.end() :], separator or hint[1]
+    if separator is None:
+        dialect = clevercsv.Detector().detect(text[:SAMPLE], delimiters=list(",;\t|"))
+        separator = getattr(dialect, "delimiter", "") or usual_separator(path)
+
+    rows, chunks, lines = _rows(path, text, separator), [], text.count("\n") + 1
+    while chunk := dict(islice(rows, SAMPLE)):
+        width = max(map(len, chunk.values()))
+        if width > MOST_COLUMNS or width * lines > MOST_TEXT_CELLS:
+            raise TableError(
+                f"{path} has {width:,} columns and {lines:,} lines. The limits are "
+                f"{MOST_COLUMNS:,} columns and {MOST_TEXT_CELLS:,} cells. Keep what you need."
+            )
+        padded = [row + [None] * (width - len(row)) for row in chunk.values()]
+        chunks.append(pd.DataFrame(padded, list(chunk), dtype="string"))
+    return pd.concat(chunks or [pd.DataFrame()]).astype("string"), separator
+
+
+def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str | None]]]:
+    """Yield each row with the line on which it starts."""
+    lines, start = io.StringIO(text, newline=""), 1
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            yield start, [cell.strip() or None for cell in row]
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise TableError(
+            f"{path}, line {start}: {error}. Look there for a quotation mark that is not closed, "
+            "or has text after it. One inside a quoted cell must be doubled."
+        ) from error
+
+
+def sheet_grid(path: Path, name: str | None) -> pd.DataFrame:
+    """Return the values on a worksheet. Cells merged down a column each take their value."""
+    sheet = _choose_sheet(path, _open_workbook(path, values=True), name)
+    formulas = _open_workbook(path, values=False)[sheet.title]
+    if sheet.max_row * sheet.max_column > MOST_SHEET_CELLS:
+        raise TableError(
+            f"{path}: the sheet spans {sheet.dimensions}, over {MOST_SHEET_CELLS:,} cells. "
+            "Delete stray cells, or save it as CSV."
+        )
+    rows = []
+    for row in sheet.iter_rows():
+        rows.append(
+            [(c.value.strip() or None) if isinstance(c.value, str) else c.value for c in row]
+        )
+        for cell in row:
+            unset = cell.value is None and cell.data_type == "n"
+            if unset and formulas[cell.coordinate].data_type == "f":
+                raise TableError(
+                    f"{path}: the formula in {cell.coordinate} has no saved value. "
+                    "Open the workbook in a spreadsheet program and save it again."
+                )
+    grid = pd.DataFrame(rows, range(1, len(rows) + 1), dtype=object)
+    for span in sheet.merged_cells.ranges:
+        column = span.min_col - 1
+        grid.loc[span.min_row : span.max_row, column] = grid.loc[span.min_row, column]
+    return grid
+
+
+def _open_workbook(path: Path, values: bool) -> Any:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(part.file_size for part in archive.infolist())
+        if size <= MOST_WORKBOOK_BYTES:
+            return openpyxl.load_workbook(io.BytesIO(path.read_bytes()), data_only=values)
+    except (zipfile.BadZipFile, KeyError, SyntaxError, TypeError, ValueError) as error:
+        raise TableError(
+            f"{path} cannot be read as a workbook: {error}. Save it again as .xlsx, "
+            "with no password."
+        ) from error
+    raise TableError(f"{path} unpacks to over {MOST_WORKBOOK_BYTES:,} bytes. Save it as CSV.")
+
+
+def _choose_sheet(path: Path, workbook: Any, name: str | None) -> Any:
+    sheets = {sheet.title: sheet for sheet in workbook.worksheets}
+    if name is not None:
+        if name not in sheets:
+            raise TableError(f"{path} has no sheet {name!r}. {suggest(name, sheets)}")
+        return sheets[name]
+    used = [s for s in sheets.values() if s.sheet_state == "visible" and s.max_row > 1]
+    if len(used) > 1:
+        titles = listing(repr(sheet.title) for sheet in used)
+        raise TableError(f"{path} has several sheets: {titles}. Choose one with --sheet.")
+    return used[0] if used else workbook.worksheets[0]

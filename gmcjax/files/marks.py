@@ -1,0 +1,108 @@
+"""A file's habits: its decimal mark, and the words with which it leaves a cell out."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from gmcjax.arguments import listing
+from gmcjax.errors import TableError
+from gmcjax.files.layout import Say
+from gmcjax.tables import spelling
+
+# The readings of a column of numbers: under each decimal mark that fits, its cells in plain form.
+Readings = dict[str, dict[str, str]]
+
+
+def tidy(
+    path: Path,
+    table: pd.DataFrame,
+    separator: str,
+    decimal: str | None,
+    missing: Collection[str] | None,
+    levels: Mapping[str, Collection[str]],
+    say: Say,
+) -> pd.DataFrame:
+    """Return the table with its gaps missing and its numbers written with a decimal point.
+
+    `missing` lists the texts that mean a gap in any column. By default they are those that the
+    file uses among its numbers, unless a column has them in its `levels` or has blank cells too.
+    """
+    table = table.mask(table.isin(list(missing))) if missing else table.copy()
+    texts, marks, readings = {}, {}, {}
+    for j in range(table.shape[1]):
+        values = table.iloc[:, j].dropna().unique().tolist()
+        marks[j] = {v for v in values if isinstance(v, str) and spelling.is_gap_mark(v)}
+        marks[j] -= set(levels.get(table.columns[j], ()))
+        texts[j] = [v for v in values if isinstance(v, str) and v not in marks[j]]
+        if found := _readings(texts[j], len(values) - len(marks[j])):
+            readings[j] = found
+    habits = {
+        mark
+        for j in readings
+        if texts[j] or len(marks[j]) < table.iloc[:, j].nunique()
+        for mark in marks[j]
+    }
+    certain = {next(iter(found)) for found in readings.values() if len(found) == 1}
+
+    for j, name in enumerate(table.columns):
+        cells, gaps = table.iloc[:, j], marks[j]
+        if j in readings:
+            point = _decimal_mark(path, name, readings[j], certain, separator, decimal)
+            if changes := readings[j][point]:
+                cells = cells.map(changes).fillna(cells).astype(cells.dtype)
+                example = next(iter(changes.items()))
+                say(f"Column {name!r}: read {example[0]} as {example[1]}, and others likewise.")
+        elif gaps:
+            gaps = gaps & habits if missing is None and cells.notna().all() else set()
+            if gaps:
+                say(
+                    f"Column {name!r}: took {_quoted(gaps)} for a gap, as among this file's "
+                    "numbers. If it is a real category, add --missing ''."
+                )
+            if (kept := marks[j] - gaps) and missing is None:
+                say(
+                    f"Column {name!r}: kept {_quoted(kept)} as a category. "
+                    f"If it means a gap, add --missing {min(kept)!r}."
+                )
+        table.isetitem(j, cells.mask(cells.isin(gaps)))
+    return table
+
+
+def _quoted(marks: set[str]) -> str:
+    return listing(map(repr, sorted(marks)))
+
+
+def _readings(texts: list[str], values: int) -> Readings:
+    """Return the readings that fit most of a column's values; none if they are not numbers."""
+    if not any(spelling.match_number(t, p) for t in texts[:50] for p in ".,") and texts:
+        dated = texts[: len(texts) // 2 + 1]
+        return {".": {}, ",": {}} if all(map(spelling.looks_dated, dated)) else {}
+    readings: Readings = {}
+    counts = {}
+    for point in ".,":
+        matches = {text: m for text in texts if (m := spelling.match_number(text, point))}
+        counts[point] = len(matches) + values - len(texts)
+        readings[point] = {
+            text: text.replace(m["digits"], spelling.plain_digits(m, point))
+            for text, m in matches.items()
+            if m["group"] or (point == "," and "," in text)
+        }
+    most = max(counts.values())
+    return {p: r for p, r in readings.items() if counts[p] == most and 3 * most >= 2 * values}
+
+
+def _decimal_mark(
+    path: Path, name: str, readings: Readings, certain: set[str], separator: str, stated: str | None
+) -> str:
+    if len(readings) == 1 or readings["."] == readings[","]:
+        return next(iter(readings))
+    if stated or len(certain) == 1:
+        return stated or next(iter(certain))
+    text = next(t for t in {**readings["."], **readings[","]} if "," in t or "." in t)
+    if not certain and (separator == "," or (separator != ";" and "," not in text)):
+        return "."
+    raise TableError(
+        f"{path}, column {name!r}: {text} may be {readings['.'].get(text, text)} or "
+        f"{readings[','][text]}. Give the decimal mark with --decimal . or --decimal ,"
+    )

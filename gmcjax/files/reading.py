@@ -1,0 +1,68 @@
+"""Read a table file."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from gmcjax.errors import TableError
+from gmcjax.files import grids, marks
+from gmcjax.files.formats import format_of
+from gmcjax.files.layout import Say, find_table
+
+# No leading zero, and no more digits than a spreadsheet keeps of a whole number.
+_WHOLE = r"-?(0|[1-9]\d{0,14})"
+_NUMBER = rf"({_WHOLE}(\.\d*)?|-?\.\d+)([eE][-+]?\d{{1,2}})?"
+
+
+def read_table(
+    path: Path,
+    say: Say,
+    *,
+    encoding: str = "utf-8",
+    separator: str | None = None,
+    decimal: str | None = None,
+    header_row: int | None = None,
+    sheet: str | None = None,
+    missing: Collection[str] | None = None,
+    levels: Mapping[str, Collection[str]] | None = None,
+) -> pd.DataFrame:
+    """Return a file's table, and `say` what was skipped or reinterpreted.
+
+    The cells of a text file stay text, so that they can be written back as they were.
+    """
+    form = format_of(path)
+    if form == "parquet":
+        table = _read_parquet(path)
+        return table.mask(table.isin(list(missing))) if missing else table
+    if form == "excel":
+        grid, separator = grids.sheet_grid(path, sheet), ""
+    else:
+        grid, separator = grids.text_grid(path, encoding, separator)
+    table = find_table(path, grid, header_row, say)
+    table = marks.tidy(path, table, separator, decimal, missing, levels or {}, say)
+    return table.convert_dtypes() if form == "excel" else table
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    import pyarrow
+
+    try:
+        with path.open("rb") as file:
+            table = pd.read_parquet(file, dtype_backend="numpy_nullable")
+    except pyarrow.ArrowException as error:
+        raise TableError(f"{path} cannot be read as Parquet: {error} Save it again.") from error
+    if isinstance(table.index, pd.RangeIndex) and table.index.name is None:
+        return table
+    return table.reset_index(allow_duplicates=True)
+
+
+def with_numbers(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the table of a text file with its plain numbers as numbers. Codes stay text."""
+    table = table.copy()
+    for j in range(table.shape[1]):
+        for pattern, dtype in [(_WHOLE, "Int64"), (_NUMBER, "Float64")]:
+            if table.iloc[:, j].dropna().str.fullmatch(pattern).all():
+                table.isetitem(j, table.iloc[:, j].astype(dtype))
+                break
+    return table
