@@ -78,6 +78,8 @@ def _readings(texts: list[str], values: int) -> Readings:
     if not any(spelling.match_number(t, p) for t in texts[:50] for p in ".,") and texts:
         dated = texts[: len(texts) // 2 + 1]
         return {".": {}, ",": {}} if all(map(spelling.looks_dated, dated)) else {}
+    if not set("".join(texts)) - set("0123456789.-+eE") and any(map(_needs_point, texts)):
+        return {".": {}}
     readings: Readings = {}
     counts = {}
     for point in ".,":
@@ -90,6 +92,10 @@ def _readings(texts: list[str], values: int) -> Readings:
         }
     most = max(counts.values())
     return {p: r for p, r in readings.items() if counts[p] == most and 3 * most >= 2 * values}
+
+
+def _needs_point(text: str) -> bool:
+    return bool(spelling.match_number(text, ".")) and not spelling.match_number(text, ",")
 
 
 def _decimal_mark(

@@ -169,7 +169,7 @@ class Column:
             dtype = dtype.categories.dtype
         if self.levels is not None:
             used, codes = np.unique(numbers.astype(np.int64), return_inverse=True)
-            levels = self.levels if like.dtype == self.dtype else spelled_like(self.levels, like)
+            levels = self.levels if like.empty else spelled_like(self.levels, like)
             return _series([levels[i] for i in used], dtype).take(codes)
         assert self.notation is not None
         return _series(

@@ -46,11 +46,12 @@ def spelled_like(levels: Sequence[Any], cells: pd.Series) -> list[Any]:
     else:
         values, dtype = distinct(cells)[1], cells.dtype
     own = dict(zip(locate(values, levels).tolist()[::-1], values[::-1], strict=True))
-    return [own[i] if i in own else _converted(level, dtype) for i, level in enumerate(levels)]
+    text = holds_text(dtype) or pd.api.types.infer_dtype(values) == "string"
+    return [own[i] if i in own else _converted(v, dtype, text) for i, v in enumerate(levels)]
 
 
-def _converted(level: Any, dtype: Any) -> Any:
-    if holds_text(dtype):
+def _converted(level: Any, dtype: Any, text: bool) -> Any:
+    if text:
         return str(int(level) if isinstance(level, float) and level.is_integer() else level)
     if holds_numbers(dtype) or dtype.kind == "b":
         key = key_of(level)

@@ -16,7 +16,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from gmcjax.tables import spelling
-from gmcjax.tables.spelling import GAP, ISO, UNREADABLE, NumberStyle
+from gmcjax.tables.spelling import GAP, ISO, PLAIN_NUMBER, UNREADABLE, NumberStyle
 
 Numbers = Float[np.ndarray, " row"]
 DAY = 86_400.0
@@ -83,11 +83,20 @@ class Notation:
         elif self.scale == "instant" and isinstance(cells.array, pd.arrays.DatetimeArray):
             numbers = self._seconds(pd.DatetimeIndex(cells))
         else:
-            codes, values = distinct(cells)
-            low, high = np.vstack([self.read_values(values), GAP]).T
-            return low[codes], high[codes]
+            return self._read_each(cells)
         gap = np.isnan(numbers)
         return np.where(gap, -np.inf, numbers), np.where(gap, np.inf, numbers)
+
+    def _read_each(self, cells: pd.Series) -> tuple[Numbers, Numbers]:
+        low, high = np.empty((2, len(cells)))
+        plain = np.zeros(len(cells), bool)
+        if self.scale == "number" and self.style == NumberStyle() and holds_text(cells.dtype):
+            # Most text is plain numbers, which pandas reads many times faster than a loop.
+            plain = cells.str.fullmatch(PLAIN_NUMBER.pattern).to_numpy(bool, na_value=False)
+            low[plain] = high[plain] = cells[plain].to_numpy(object).astype(float)
+        codes, values = distinct(cells[~plain])
+        low[~plain], high[~plain] = np.vstack([self.read_values(values), GAP])[codes].T
+        return low, high
 
     def read_values(self, values: list[Any]) -> Float[np.ndarray, "value 2"]:
         intervals = np.array([self._read_value(value) for value in values]).reshape(-1, 2)

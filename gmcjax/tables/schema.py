@@ -99,9 +99,10 @@ class Schema:
         if unseen not in ("refuse", "gap"):
             raise GmcjaxError(f"unseen must be 'refuse' or 'gap', not {unseen!r}.")
         _, cells, patterns = self._read(table, unseen)
-        known = {c.name for c in self.columns}
-        if strange := [n for n, c in table.items() if n not in known and c.isna().any()]:
-            message = f"Gaps stay unfilled in columns that the fit never saw: {listing(strange)}."
+        # These were modelled, ignored on request, or reported when the schema was inferred.
+        settled = {c.name for c in self.columns if c.kind != "ignore" or c.gaps or not c.inferred}
+        if left := [n for n, c in table.items() if n not in settled and c.isna().any()]:
+            message = f"Gaps stay unfilled in columns that the fit did not model: {listing(left)}."
             warnings.warn(message, GmcjaxWarning, stacklevel=2)
         skipped = patterns.never_applies()
         shape = len(table), len(self._modelled)

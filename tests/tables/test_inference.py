@@ -118,7 +118,7 @@ def test_gaps_that_stay_unfilled_are_reported_unless_the_spec_accepts_them():
     ):
         assert completed(table).equals(table)
     schema = infer(table, {"who": "ignore", "empty": "ignore"})
-    with pytest.warns(GmcjaxWarning, match="never saw: extra"):
+    with pytest.warns(GmcjaxWarning, match="did not model: extra"):
         schema.encode(table.assign(extra=np.nan))
 
 

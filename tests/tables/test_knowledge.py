@@ -110,10 +110,10 @@ def test_an_answer_implies_its_missing_parents_along_a_chain():
 )
 def test_each_imputation_decides_what_applies(drawn, expected):
     schema, numbers = reloaded(infer(SURVEY, CHAIN)), np.tile(drawn, (7, 1))
-    rows = schema.complete(SURVEY, numbers).astype(object).fillna("").to_numpy().tolist()
+    rows = schema.complete(SURVEY, numbers).to_numpy(object, na_value="").tolist()
     assert rows[5] == expected
     assert [rows[2], rows[3], rows[6]] == [["yes", "no", ""], ["no", "", ""], ["yes", "yes", 2.5]]
-    assert schema.build(numbers).astype(object).fillna("").iloc[0].tolist() == expected
+    assert schema.build(numbers).to_numpy(object, na_value="")[0].tolist() == expected
 
 
 def test_a_range_narrows_a_numeric_parent():
