@@ -6,10 +6,11 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
 Key = PRNGKeyArray
 GENERATOR = "philox4x32"  # Compiles several times faster than JAX's default.
+DEEPEST = 11.0
 
 
 def new_key(seed: int, *stream: int) -> Key:
@@ -29,26 +30,32 @@ def to_normal(u: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return 2**0.5 * lax.erf_inv(2 * u - 1)
 
 
-def log_gamma(key: Key, shape: Float[ArrayLike, "*batch"]) -> Float[Array, "*batch"]:
-    """Draw logs of Gamma(shape, 1) variables, which stay finite however small the shape.
+def gamma_attempt(
+    shape: Float[Array, "*#batch"], x: Float[Array, "*batch"], log_u: Float[Array, "*batch"]
+) -> tuple[Bool[Array, "*batch"], Float[Array, "*batch"]]:
+    """Make one try of Marsaglia and Tsang's rejection for the log of a Gamma(shape + 1, 1).
 
-    Marsaglia and Tsang's rejection draws at shape + 1, and a power of a uniform brings it down.
+    Adding log(uniform) / shape then gives the log of a Gamma(shape, 1), however small the shape.
     """
-    shape = jnp.asarray(shape, float)
     d = shape + 2 / 3
+    w = x * lax.rsqrt(9 * d)
+    log_v = 3 * jnp.log1p(w)  # NaN below -1, which the comparison rejects.
+    return log_u < x * x / 2 + d * (log_v - w * (3 + w * (3 + w))), jnp.log(d) + log_v
+
+
+def log_gamma(key: Key, shape: Float[ArrayLike, "*batch"]) -> Float[Array, "*batch"]:
+    """Draw logs of Gamma(shape, 1) variables."""
+    shape = jnp.asarray(shape, float)
 
     def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        tries, done, draw = carry
+        tries, done, kept = carry
         u = open_uniform(jax.random.fold_in(key, tries), (3, *shape.shape))
-        x = to_normal(u[0])
-        w = x * lax.rsqrt(9 * d)
-        log_v = 3 * jnp.log1p(w)  # NaN below -1, which the comparison rejects.
-        accept = jnp.log(u[1]) < x * x / 2 + d * (log_v - w * (3 + w * (3 + w)))
-        return tries + 1, done | accept, jnp.where(done, draw, log_v + jnp.log(u[2]) / shape)
+        accept, draw = gamma_attempt(shape, to_normal(u[0]), jnp.log(u[1]))
+        return tries + 1, done | accept, jnp.where(done, kept, draw + jnp.log(u[2]) / shape)
 
     # A NaN or infinite shape would be rejected for ever.
-    start = (jnp.uint32(0), ~((shape > 0) & (shape < jnp.inf)), jnp.full_like(d, jnp.nan))
-    return jnp.log(d) + lax.while_loop(lambda carry: ~carry[1].all(), attempt, start)[2]
+    start = (jnp.uint32(0), ~((shape > 0) & (shape < jnp.inf)), jnp.full_like(shape, jnp.nan))
+    return lax.while_loop(lambda carry: ~carry[1].all(), attempt, start)[2]
 
 
 def gamma(key: Key, shape: Float[ArrayLike, "*batch"]) -> Float[Array, "*batch"]:
@@ -57,23 +64,25 @@ def gamma(key: Key, shape: Float[ArrayLike, "*batch"]) -> Float[Array, "*batch"]
 
 
 def truncated_normal(
-    key: Key,
+    u: Float[Array, "*batch"],
     mean: Float[Array, "*batch"],
     sd: Float[Array, "*#batch"],
     low: Float[ArrayLike, "*#batch"],
     high: Float[ArrayLike, "*#batch"],
 ) -> Float[Array, "*batch"]:
-    """Draw N(mean, sd^2) conditioned on (low, high). The bounds must be finite."""
-    a, b, u = (low - mean) / sd, (high - mean) / sd, open_uniform(key, mean.shape)
-    flip = a + b > 0  # Mirror into the lower tail, where probabilities keep their precision.
-    a, b = jnp.where(flip, -b, a), jnp.where(flip, -a, b)
-    below, upto = lax.erfc(-a / 2**0.5) / 2, lax.erfc(-b / 2**0.5) / 2
-    limits = jnp.finfo(u.dtype)
-    x = ndtri(jnp.clip(below + u * (upto - below), limits.tiny, 1 - limits.epsneg))
-    # Further out float32 underflows, and the density is exponential to within 1 / b^2.
-    rate = b + 1 / b
-    x = jnp.where(b < -11, b - jnp.log1p(u * jnp.expm1(rate * (b - a))) / rate, x)
-    return jnp.clip(mean + sd * jnp.where(flip, -x, x), low, high)
+    """Turn open uniforms into N(mean, sd^2) conditioned on (low, high), which must be finite."""
+    # Mirror into the lower tail, where probabilities keep their precision.
+    side = jnp.where(low + high > 2 * mean, -1.0, 1.0)
+    a = jnp.minimum(side * (low - mean), side * (high - mean)) / sd
+    b = jnp.maximum(side * (low - mean), side * (high - mean)) / sd
+    # Beyond DEEPEST float32 underflows. There the depth below b is exponential with rate |b|, to
+    # within 1%, so it is drawn at DEEPEST and rescaled.
+    top, stretch = jnp.maximum(b, -DEEPEST), jnp.maximum(b * (-1 / DEEPEST), 1)
+    below = lax.erfc(jnp.where(b < top, top - (b - a) * stretch, a) * -(0.5**0.5)) / 2
+    upto = lax.erfc(top * -(0.5**0.5)) / 2
+    x = ndtri(jnp.minimum(below + u * (upto - below), 1 - jnp.finfo(u.dtype).epsneg))
+    x = jnp.where(b < top, b + (x - top) / stretch, x)
+    return jnp.clip(mean + side * sd * x, low, high)
 
 
 def pick(u: Float[Array, " row"], logit: Float[Array, "choice row"]) -> Int[Array, " row"]:

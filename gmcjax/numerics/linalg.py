@@ -1,5 +1,10 @@
 """Batched triangular algebra, in the forms that compile to the least code."""
 
+import math
+from collections.abc import Callable
+from functools import wraps
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -9,13 +14,45 @@ Matrices = Float[Array, "*batch dim dim"]
 Vectors = Float[Array, "*batch dim"]
 
 
+def _safely_batched(function: Callable[..., Matrices]) -> Callable[..., Matrices]:
+    """On a CPU, hand LAPACK one matrix at a time unless the batch is small.
+
+    From 200,000 operations on, jaxlib shares a batch out to its thread pool and blocks until that
+    is done. When as many such calls overlap as there are cores, the process hangs.
+    """
+
+    @wraps(function)
+    def guarded(*matrices: Matrices) -> Matrices:
+        shape = matrices[0].shape
+        small = math.prod(shape) * shape[-1] < 90_000
+        if small or len(shape) == 2 or jax.default_backend() != "cpu":
+            return function(*matrices)
+        flat = [matrix.reshape(-1, *shape[-2:]) for matrix in matrices]
+        return lax.map(lambda each: function(*each), flat).reshape(shape)
+
+    return guarded
+
+
+@_safely_batched
 def cholesky(matrix: Matrices) -> Matrices:
     return lax.linalg.cholesky(matrix, symmetrize_input=False)
 
 
+@_safely_batched
+def divide(matrix: Matrices, tril: Matrices) -> Matrices:
+    """Return matrix @ inverse(tril)."""
+    return lax.linalg.triangular_solve(tril, matrix, left_side=False, lower=True)
+
+
+@_safely_batched
 def invert(tril: Matrices) -> Matrices:
-    identity = jnp.broadcast_to(np.eye(tril.shape[-1], dtype=tril.dtype), tril.shape)
-    return lax.linalg.triangular_solve(tril, identity, left_side=True, lower=True)
+    return divide(jnp.broadcast_to(np.eye(tril.shape[-1], dtype=tril.dtype), tril.shape), tril)
+
+
+@_safely_batched
+def whitener(matrix: Matrices) -> Matrices:
+    """Return the lower triangle W for which W' W is the inverse of `matrix`."""
+    return invert(cholesky(matrix))
 
 
 def log_det(triangle: Matrices) -> Float[Array, "*batch"]:

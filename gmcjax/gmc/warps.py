@@ -1,0 +1,88 @@
+"""The learned warps: z = g(score), increasing and piecewise linear, one per ordered column.
+
+A warp is a sum of ramps. Its terms are the middle knot and the rise of each segment, and z is
+linear in them while the scores are held fixed.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float
+
+from gmcjax.numerics.linalg import apply, cholesky, diagonal, invert, log_det
+from gmcjax.numerics.noise import Noise
+
+KNOTS = 9
+STEP = 0.6
+MIDDLE = KNOTS // 2
+GRID = STEP * (np.arange(KNOTS, dtype=np.float32) - MIDDLE)  # The knots' normal scores.
+SLOPE_SHAPE = 4.0  # Slopes are Gamma(shape, shape), and the middle knot is N(0, 1).
+LEAST_RISE = 1e-3
+
+Knots = Float[Array, "ordered knot"]
+Values = Float[Array, "ordered row"]
+
+# Term t other than MIDDLE is the rise between knot t and its neighbour towards the middle.
+_SIDE = np.sign(np.arange(KNOTS) - MIDDLE)
+_INNER = np.eye(KNOTS)[np.arange(KNOTS) - _SIDE]
+_TO_TERMS = (_SIDE[:, None] * (np.eye(KNOTS) - _INNER) + np.diag(_SIDE == 0)).T
+_TO_KNOTS = np.linalg.inv(_TO_TERMS)
+# A ramp runs from 0 at the inner knot to +-1 at the outer one. The outermost never level off.
+_FLOOR = np.r_[-np.inf, np.full(MIDDLE - 1, -1), 1, np.zeros(MIDDLE)][:, None]
+_CEILING = np.r_[np.zeros(MIDDLE), np.ones(MIDDLE), np.inf][:, None]
+
+
+class WarpSums(NamedTuple):
+    """Sums over observed cells, with x the ramps' heights and r the residual."""
+
+    xx: Float[Array, "ordered term term"]
+    rx: Float[Array, "ordered term"]
+    count: Float[Array, "ordered term"]  # Cells on the sloping part of each ramp.
+
+
+def rewarp(x: Values, old: Array | np.ndarray, new: Array | np.ndarray) -> Values:
+    """Follow the broken line through (old, new) knots, extending its ends. Takes NumPy too."""
+    slope = (new[..., 1:] - new[..., :-1]) / (old[..., 1:] - old[..., :-1])
+    y = new[..., :1] + slope[..., :1] * (x - old[..., :1])
+    for b in range(1, KNOTS - 1):
+        y += (slope[..., b, None] - slope[..., b - 1, None]) * (x - old[..., b, None]).clip(0)
+    return y
+
+
+def sum_ramps(z: Values, residual: Values, seen: Bool[Array, "ordered row"], knots: Knots) -> WarpSums:
+    per_rise = 1 / jnp.where(_SIDE == 0, 1, knots @ _TO_TERMS)
+    along = (z[:, None] - (knots @ _INNER.T)[..., None]) * per_rise[..., None]
+    x = jnp.where(seen[:, None], jnp.clip(along, _FLOOR, _CEILING), 0)
+    sloping = ((x > _FLOOR) & (x < _CEILING)).astype(float)
+    return WarpSums(x @ x.mT, (x * residual[:, None]).sum(2), sloping.sum(2))
+
+
+def draw_knots(
+    noise: Noise, sums: WarpSums, knots: Knots, noise_var: Float[Array, " ordered"]
+) -> Knots:
+    """Move each column's warp by a Metropolis step with a Newton proposal, scores held fixed.
+
+    Up to a constant, the log density of a move m of the terms is
+    -m' quadratic m / 2 - linear' m + sum(power * log(rise + m)).
+    """
+    is_rise, terms = _SIDE != 0, knots @ _TO_TERMS
+    rise = jnp.where(is_rise, terms, 1)
+    quadratic = sums.xx / noise_var[:, None, None] + np.diag(~is_rise)
+    linear = sums.rx / noise_var[:, None] + jnp.where(is_rise, SLOPE_SHAPE / STEP, terms)
+    power = is_rise * (sums.count + SLOPE_SHAPE - 1)  # Each cell adds its slope, as the Jacobian.
+
+    tril = cholesky(quadratic + diagonal(power / rise**2))
+    whiten, forth = invert(tril), noise.normal(*knots.shape)
+    move = apply(whiten.mT, apply(whiten, power / rise - linear) + forth)
+
+    growth, bend = is_rise * move, apply(quadratic, move)
+    risen = jnp.maximum(rise + growth, LEAST_RISE)
+    tril_back = cholesky(quadratic + diagonal(power / risen**2))
+    # The return trip's standardised error, up to its sign.
+    back = apply(invert(tril_back), power / risen * (1 + move / risen) - linear)
+    gain = power * jnp.log1p(growth / rise) + (forth**2 - back**2) / 2 - (linear + bend / 2) * move
+    gain = jnp.where(risen > LEAST_RISE, gain, -jnp.inf).sum(1) + log_det(tril_back) - log_det(tril)
+    accept = noise.log_uniform(len(knots)) < gain
+    return jnp.where(accept[:, None], knots + move @ _TO_KNOTS, knots)
