@@ -14,6 +14,7 @@ import pandas as pd
 from gmcjax.arguments import listing, suggest
 from gmcjax.errors import TableError
 from gmcjax.files.formats import usual_separator
+from gmcjax.files.layout import Say
 
 MOST_COLUMNS = 16_384
 MOST_TEXT_CELLS = 200_000_000
@@ -67,9 +68,11 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str
         ) from error
 
 
-def sheet_grid(path: Path, name: str | None) -> pd.DataFrame:
+def sheet_grid(path: Path, name: str | None, say: Say) -> pd.DataFrame:
     """Return the values on a worksheet. Cells merged down a column each take their value."""
     sheet = _choose_sheet(path, _open_workbook(path, values=True), name)
+    if name is None and len(sheet.parent.worksheets) > 1:
+        say(f"Read the sheet {sheet.title!r}. For another, add --sheet.")
     formulas = _open_workbook(path, values=False)[sheet.title]
     if sheet.max_row * sheet.max_column > MOST_SHEET_CELLS:
         raise TableError(
@@ -118,6 +121,8 @@ def _choose_sheet(path: Path, workbook: Any, name: str | None) -> Any:
             raise TableError(f"{path} has no sheet {name!r}. {suggest(name, sheets)}")
         return sheets[name]
     used = [s for s in sheets.values() if s.sheet_state == "visible" and s.max_row > 1]
+    # A cover sheet has its text in one column.
+    used = [sheet for sheet in used if sheet.max_column > sheet.min_column] or used
     if len(used) > 1:
         titles = listing(repr(sheet.title) for sheet in used)
         raise TableError(f"{path} has several sheets: {titles}. Choose one with --sheet.")

@@ -36,7 +36,7 @@ def read_table(
         table = _read_parquet(path)
         return table.mask(table.isin(list(missing))) if missing else table
     if form == "excel":
-        grid, separator = grids.sheet_grid(path, sheet), ""
+        grid, separator = grids.sheet_grid(path, sheet, say), ""
     else:
         grid, separator = grids.text_grid(path, encoding, separator)
     table = find_table(path, grid, header_row, say)

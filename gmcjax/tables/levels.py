@@ -1,5 +1,6 @@
 """Match cells to a column's levels by value, so that 1, 1.0 and "1" are the same answer."""
 
+import unicodedata
 from collections.abc import Hashable, Sequence
 from decimal import Decimal
 from typing import Any
@@ -18,7 +19,7 @@ def key_of(value: Any) -> Hashable:
     """Return what a value has in common with its other spellings."""
     form = form_of(value)
     if form == "text":
-        text = value.strip()
+        text = unicodedata.normalize("NFC", value.strip())
         if text.lower() in ("true", "false"):
             return int(text.lower() == "true")
         if not spelling.PLAIN_NUMBER.fullmatch(text) or spelling.is_padded(text):

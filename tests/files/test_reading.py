@@ -176,6 +176,13 @@ def test_a_workbook_that_would_mislead_is_refused(read, edit, message):
         read(workbook(ROWS, edit), "t.xlsx")
 
 
+def test_a_cover_sheet_is_passed_over(read):
+    content = workbook(ROWS, lambda sheet: sheet.parent.create_sheet("Read me", 0).cell(3, 1, "Hi"))
+    table, notes = read(content, "t.xlsx")
+    assert table.shape == (3, 3)
+    assert "Read the sheet 'Sheet'" in notes
+
+
 def test_a_sheet_is_chosen_by_name(read):
     content = workbook(ROWS, lambda sheet: sheet.parent.copy_worksheet(sheet).cell(4, 3, 6))
     assert read(content, "t.xlsx", sheet="Sheet Copy")[0]["pay"][0] == 6

@@ -268,3 +268,8 @@ def test_dates_in_new_rows_are_matched_across_zones_and_spellings():
     schema = infer(table)
     for new in (table["x"].dt.tz_convert("Asia/Tokyo"), table["x"].map(pd.Timestamp.isoformat)):
         np.testing.assert_array_equal(schema.encode(new.to_frame()).low, schema.encode(table).low)
+
+
+def test_accents_match_however_they_are_encoded():
+    table = pd.DataFrame({"x": ["Zu\u0308rich", "Oslo"]})
+    assert infer(table, {"x": {"levels": ["Oslo", "Zürich"]}}).encode(table).low[0, 0] == 1
