@@ -14,6 +14,7 @@ from gmcjax.tables import spelling
 Say = Callable[[str], None]
 _TOTAL = re.compile(r"(grand |sub ?)?(totals?|sum|average|mean)\b.*", re.IGNORECASE)
 _NOTE = re.compile(r"[#*(`].*|[^\d:]+:\s.*|(\S+\s+){3}.*", re.DOTALL)
+_DASHES = "[-=:\N{EN DASH}\N{EM DASH}]+"
 _REMEDY = "Give the line of the column names with --header-row."
 
 
@@ -114,6 +115,14 @@ def _check_header(path: Path, header: pd.Series, body: pd.DataFrame) -> None:
     """Refuse data where the names should be, or a second row of names or units as data."""
     numeric = _numeric_columns(body.iloc[1:], least=2)
     first = _texts(body.iloc[0][numeric])
+    # Dashes stand for "no unit" or rule the names off, unless the table uses them for gaps.
+    top = body.iloc[0].dropna().astype(str)
+    if (
+        len(top)
+        and top.str.fullmatch(_DASHES).all()
+        and not body.iloc[1:].isin(set(top)).any().any()
+    ):
+        first = top.tolist()
     if len(first) >= min(len(numeric), 2) > 0 and not any(map(_is_number, first)):
         raise TableError(
             f"{path}, line {body.index[0]}: {first[0]!r} stands above numbers, like a second row "

@@ -71,14 +71,15 @@ class Column:
     def where(self) -> str:
         return f"Column {self.label!r}"
 
-    def read(self, cells: pd.Series, unseen: str = "refuse") -> Cells:
+    def read(self, cells: pd.Series, unseen: str = "refuse", limits: bool = True) -> Cells:
+        """Return the cells' intervals. With `limits`, a number at or past one is censored."""
         if self.levels is not None:
             return self._read_levels(cells, self.levels, unseen)
-        low, high = self._read_numbers(cells)
+        low, high = self._read_numbers(cells, limits)
         gap = np.isinf(low) & np.isinf(high)
         return Cells(low, high, gap if self.censored is None else low < high)
 
-    def _read_numbers(self, cells: pd.Series) -> tuple[Numbers, Numbers]:
+    def _read_numbers(self, cells: pd.Series, limits: bool) -> tuple[Numbers, Numbers]:
         assert self.notation is not None
         low, high = self.notation.for_cells(self.where, cells).read(cells)
         below, above, marks = self.censored or Censored()
@@ -98,10 +99,10 @@ class Column:
                 f"{self.where}: {first_cell(cells, infinite)} is infinite. "
                 "Replace it with a number, or with a gap to have it filled."
             )
-        if below is not None:
+        if limits and below is not None:
             under = exact & (low <= below)
             low[under], high[under] = -np.inf, below
-        if above is not None:
+        if limits and above is not None:
             over = exact & (low >= above)
             low[over], high[over] = above, np.inf
         if self.kind == "count":
@@ -120,7 +121,8 @@ class Column:
             raise TableError(
                 f"{self.where}: {first_cell(cells, strange)} is not one of its levels. "
                 f"{suggest(cells.iloc[strange.argmax()], levels)} Correct the cell, or list the "
-                "level under 'levels' in the spec. For new rows, unseen='gap' lets it pass."
+                "level under 'levels' in the spec. For new rows, unseen='gap' (--unseen gap) "
+                "lets it pass."
             )
         low = np.where(positions < 0, -np.inf, positions)
         return Cells(low, np.where(positions < 0, np.inf, low), positions == -1)

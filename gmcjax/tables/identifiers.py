@@ -12,14 +12,19 @@ from gmcjax.tables.notation import Numbers
 
 FEW = 10
 
-_OWNERS = "user|case|row|subj|subject|patient|person|resp|respondent|hh|household|customer|record"
-_ID = re.compile(rf"id( .*)?|(.* )?(id|uuid|guid|identifier|mrn|seqn|({_OWNERS})id)|unnamed( \d+)?")
+_PEOPLE = "user|subj|subject|patient|person|participant|respondent|customer|client|employee"
+_OWNERS = f"{_PEOPLE}|resp|student|member|case|row|hh|household|record"
+_ID = re.compile(
+    rf"id( .*)?|(.* )?(id|uuid|guid|identifier|mrn|seqn|({_OWNERS})id)|unnamed( \d+)?"
+    rf"|{_PEOPLE}|({_OWNERS}) ?(number|no|nr|code|key)"
+)
 _CONTACT = re.compile(
     r"(.* )?(ssn|e ?mail|(tele)?phone|mobile|passport|iban|account|card|serial|zip|post(al)?)"
     r"( ?(number|num|no|nr|code))?"
 )
 _PROSE = re.compile(
-    r"((first|last|full|sur|user|given|family) ?)?name|(.* )?(comment|note|remark|address)(e?s)?"
+    rf"((first|last|full|sur|given|family|{_OWNERS}) ?)?name"
+    r"|(.* )?(comment|note|remark|address)(e?s)?"
 )
 _TIME = re.compile(
     r"(.* )?(t|time|timestamp|epoch|date|year|quarter|month|week|day|hour|minute|second|period"

@@ -115,6 +115,18 @@ class Schema:
                 encoded.wanted[:, k] &= ~skipped[j]
         return encoded
 
+    def numbers(self, table: pd.DataFrame) -> Matrix:
+        """Return the modelled cells of a completed or synthetic table, NaN where none is stated.
+
+        Unlike `encode`, this takes a number past a censoring limit at its word: it is a draw.
+        """
+        places = self._places(table)
+        numbers = np.empty((len(table), len(self._modelled)), order="F")
+        for k, j in enumerate(self._modelled):
+            low, high, _ = self.columns[j].read(table.iloc[:, places[j]], "gap", limits=False)
+            numbers[:, k] = np.where(low == high, low, np.nan)
+        return numbers
+
     def complete(self, table: pd.DataFrame, numbers: Matrix) -> pd.DataFrame:
         """Return a copy of `table` with its gaps and censored cells taken from `numbers`."""
         places, cells, patterns = self._read(table, unseen="gap")
@@ -192,6 +204,12 @@ class Schema:
         self, table: pd.DataFrame, unseen: str
     ) -> tuple[dict[int, int], dict[int, Cells], skips.Skips]:
         """Return, for each column that is not ignored, its place in `table` and its cells."""
+        places = self._places(table)
+        series = {j: table.iloc[:, place] for j, place in places.items()}
+        cells = {j: self.columns[j].read(series[j], unseen) for j in places}
+        return places, cells, skips.Skips(self.columns, cells, series)
+
+    def _places(self, table: pd.DataFrame) -> dict[int, int]:
         _check_frame(table)
         found = defaultdict(list)
         for place, name in enumerate(table.columns):
@@ -203,9 +221,7 @@ class Schema:
                 f"The rows lack columns that were fitted: {listing(absent)}. "
                 "Add them, empty if their values are unknown."
             )
-        series = {j: table.iloc[:, places[j]] for j in used}
-        cells = {j: self.columns[j].read(series[j], unseen) for j in used}
-        return places, cells, skips.Skips(self.columns, cells, series)
+        return {j: places[j] for j in used}
 
     def _by_column(self, numbers: Matrix, rows: int) -> dict[int, Numbers]:
         numbers = np.asarray(numbers, dtype=float)

@@ -26,7 +26,7 @@ _NUMBERS = {
         r"(?P<prefix>[$€£¥] ?)?(?P<late_sign>-)?"
         rf"(?P<digits>[1-9]\d{{0,2}}(?:(?P<group>[{other}{_SPACERS}])\d{{3}})+(?:[{point}]\d*)?"
         rf"|(?:\d+(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][-+]?\d+)?|(?i:inf(?:inity)?))"
-        r"(?P<suffix>\s?[%$€£¥])?(?(bracket)\))"
+        r"(?P<suffix>\s?[%$€£¥])?(?(bracket)\)|(?(sign)|(?P<last_sign>-)?))"
     )
     for point, other in (".,", ",.")
 }
@@ -65,7 +65,8 @@ class NumberStyle(NamedTuple):
         unit, own = _unit(match), (self.prefix + self.suffix).strip()
         if unit != own and (unit or own == "%"):
             return UNREADABLE
-        negative = match["bracket"] or match["late_sign"] or match["sign"] not in (None, "+")
+        signs = match.group("sign", "bracket", "late_sign", "last_sign")
+        negative = any(sign not in (None, "+") for sign in signs)
         number = float(plain_digits(match, self.point)) * (-1 if negative else 1)
         match match["side"]:
             case None:

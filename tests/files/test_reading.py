@@ -74,6 +74,7 @@ def test_another_encoding_is_named_not_guessed(read, encoding):
         ("a,b\n", "holds no table"),
         (CLEAN.partition("\n")[2], "line 1: '007' looks like data"),
         (CLEAN.replace("007", ",,EUR,%\n007"), "line 2: 'EUR' stands above numbers"),
+        (CLEAN.replace("007", ",,-,-\n007"), "line 2: '-' stands above numbers"),
         (CLEAN.replace("Zürich", "Zürich, CH"), "line 2: '0.5' is in column 5, which has no name"),
         (CLEAN.replace("Zürich", '"Zürich'), "line 2: .* quotation mark"),
         (CLEAN + "Total,,2237,4.5\n", "line 6: 'Total' looks like a row of totals"),

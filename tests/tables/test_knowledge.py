@@ -56,6 +56,12 @@ def test_censored_cells_are_filled_inside_their_interval_and_above_zero():
     assert filled == [0.123, 0.5, 0.001, 0.7, 3.5, 10, 12]
 
 
+def test_a_completed_table_is_read_past_its_limits():
+    table = pd.DataFrame({"x": ["ND", "0.2", "0.7", "3.5", "12"]})
+    schema = infer(table, {"x": {"censored": {"below": 0.5, "above": 10, "marks": ["ND"]}}})
+    np.testing.assert_array_equal(schema.numbers(table)[:, 0], [np.nan, 0.2, 0.7, 3.5, 12])
+
+
 def test_text_states_each_cells_own_limit():
     cells = ["<0.5", "<= 2", ">9", "ND", "1.5", "2.5"]
     entry = {"censored": {"below": 0.1, "marks": ["ND"]}}
