@@ -10,11 +10,20 @@ from gmcjax.errors import ConvergenceWarning, GmcjaxError, GmcjaxWarning, SpecEr
 
 _HOMES = {
     "CopulaModel": "model",
+    "GMCKernel": "gmc.kernel",
     "fit_gmc": "gmc.api",
     "impute": "gmc.api",
     "load": "loading",
 }
-_MODULES = ("copula_hfunctions", "copula_lpdfs", "copulas", "datasets", "diagnostics", "pooling")
+_MODULES = (
+    "copula_hfunctions",
+    "copula_lpdfs",
+    "copulas",
+    "datasets",
+    "diagnostics",
+    "plots",
+    "pooling",
+)
 
 __all__ = ["ConvergenceWarning", "GmcjaxError", "GmcjaxWarning", "SpecError", "TableError"]
 

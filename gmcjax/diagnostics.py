@@ -6,6 +6,7 @@ them and must run where ArviZ is not installed.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from jaxtyping import Float
 from scipy.special import ndtri
 
 from gmcjax.arguments import listing
+from gmcjax.errors import GmcjaxError
 
 Chains = Float[np.ndarray, "quantity chain draw"]
 FEWEST_DRAWS = 8
@@ -118,3 +120,27 @@ def _r_hat(chains: Chains) -> Float[np.ndarray, " quantity"]:
     within, between = chains.var(2, ddof=1).mean(1), chains.mean(2).var(1, ddof=1)
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.sqrt(1 - 1 / chains.shape[2] + between / within)
+
+
+def check_rhat(mcmc: Any) -> float:
+    """Return the largest unsplit R-hat of a NumPyro `MCMC`'s sites, as frugalCopyla does.
+
+    A site that never moves, such as a constant correlation, is passed over unless it is a quantile.
+    """
+    draws = mcmc.get_samples(group_by_chain=True)
+    sites = [np.asarray(a, float) for name, a in draws.items() if np.ptp(a) or name[:2] == "q_"]
+    if not sites or min(sites[0].shape[:2]) < 2:
+        raise GmcjaxError("R-hat needs at least 2 chains of 2 draws that move. Run more of them.")
+    flat = (np.moveaxis(site.reshape(*site.shape[:2], -1), 2, 0) for site in sites)
+    return float(np.max([_r_hat(chains).max() for chains in flat]))
+
+
+def check_ess(mcmc: Any) -> float:
+    """Return the smallest effective sample size of a NumPyro `MCMC`'s quantile sites, q_*."""
+    from numpyro.diagnostics import effective_sample_size
+
+    draws = mcmc.get_samples(group_by_chain=True)
+    sites = [np.asarray(array, float) for name, array in draws.items() if name[:2] == "q_"]
+    if not sites:
+        raise GmcjaxError("The run has no q_ sites. Pass the 'model' that simulate_data returns.")
+    return float(np.min([effective_sample_size(site).min() for site in sites]))

@@ -1,7 +1,7 @@
 """The driver: it owns the compiled loop, the chains and their thinning."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from gmcjax.errors import GmcjaxError
 from gmcjax.gmc.encoding import BLOCK, Encoding, block_shape, cells_in_blocks, from_blocks
+from gmcjax.gmc.implied import LatentMixture
 from gmcjax.gmc.options import Options
 from gmcjax.gmc.start import start_state
 from gmcjax.gmc.state import Cells, Parameters, Prior, State
@@ -49,8 +50,14 @@ class Record(NamedTuple):
     summaries: dict[int, Float[np.ndarray, "chain draw summary"]]  # See `Encoding.summarise`.
     fills: dict[int, Float[np.ndarray, "chain kept cell"]]
 
+    def followed_by(self, later: "Record", draws: int) -> "Record":
+        """Return the last `draws` of both records, and the same share of their fills."""
+        both = _join(lambda pair: np.concatenate(pair, 1), [self, later])
+        share = draws / both.occupancy.shape[1]
+        return jax.tree.map(lambda x: x[:, -max(1, round(share * x.shape[1])) :].copy(), both)
 
-@dataclass
+
+@dataclass(frozen=True)
 class Chains:
     """Several chains on one table, which can always be run further."""
 
@@ -60,6 +67,7 @@ class Chains:
     options: Options
     seed: int
     states: list[State] | None = None
+    record: Record | None = None
     done: int = 0
 
     @property
@@ -75,18 +83,36 @@ class Chains:
         per_row = 300 + 50 * d + comps * (d * d + k * k) / 16
         return 1e-9 * (4e5 + rows * per_row + (comps * d**3 + d * k**3) / 4)
 
-    def run(self, stage: Stage, crew: Crew) -> Record:
-        """Run every chain through `stage`."""
+    def first_stage(self, sweeps: int) -> Stage:
+        warmup = sweeps // 2 if self.options.warmup is None else self.options.warmup
+        return Stage(warmup, sweeps - warmup, min(self.options.draws, sweeps - warmup))
+
+    def next_stage(self, sweeps: int) -> Stage:
+        """Plan more sweeps, so that the draws span about the second half of the longer run."""
+        half = -(-(self.done + sweeps) // 2)
+        kept = min(sweeps, half)
+        return Stage(sweeps - kept, kept, -(-min(self.options.draws, half) * kept // half))
+
+    def draws_after(self, stage: Stage) -> int:
+        half = -(-(self.done + stage.warmup + stage.sweeps) // 2)
+        return max(stage.draws, min(self.options.draws, half)) if self.done else stage.draws
+
+    def run(self, stage: Stage, crew: Crew) -> "Chains":
+        """Return the chains after `stage`, with its draws added to their record."""
         count = self.options.chains
         crew.plan(count * (stage.warmup + stage.sweeps))
         with jax.enable_x64(False):
-            data = jax.device_put((cells_in_blocks(self.cells, self.shape), self.options.hyperparameters()))
-            states = self.states or crew.map(self._start, range(count))
+            data = jax.device_put(
+                (cells_in_blocks(self.cells, self.shape), self.options.hyperparameters())
+            )
+            states = jax.device_put(self.states) or crew.map(self._start, range(count))
             advance(new_key(self.seed, 0), states[0], *data, 0, 0)  # One compile for all threads.
             runs = crew.map(lambda c: self._run_one(c, states[c], data, stage, crew), range(count))
-        self.states = [state for state, _ in runs]
-        self.done += stage.warmup + stage.sweeps
-        return _join(np.stack, [record for _, record in runs])
+        record = _join(np.stack, [record for _, record in runs])
+        if self.record is not None:
+            record = self.record.followed_by(record, self.draws_after(stage))
+        done = self.done + stage.warmup + stage.sweeps
+        return replace(self, states=[state for state, _ in runs], record=record, done=done)
 
     def _start(self, chain: int) -> State:
         rng = np.random.default_rng([self.seed, chain])
@@ -111,8 +137,8 @@ class Chains:
 
         cells = len(self.cells.present) * len(self.encoding.owner)
         filled = max(1, sum(map(len, self.wanted.values())))
-        kept = np.clip(KEPT_CELLS // (filled * self.options.chains), 5, None)
-        keep = np.isin(np.arange(stage.draws), np.linspace(stage.draws - 1, 0, kept.clip(max=stage.draws)).round())
+        kept = max(5, KEPT_CELLS // (filled * self.options.chains))
+        keep = np.arange(stage.draws)[::-1] % -(-self.draws_after(stage) // kept) == 0
         stream, size = draws(), max(1, BATCH_CELLS // cells)
         records = [
             self._record([next(stream) for _ in part], part)
@@ -130,9 +156,9 @@ class Chains:
         n, comps = len(self.cells.present), self.options.components
         z = np.stack([from_blocks(state.rows.z, n) for state in states])
         labels = np.stack([from_blocks(state.rows.label, n) for state in states])
-        summaries, fills = {}, {}
+        law, summaries, fills = LatentMixture.of(parameters), {}, {}
         for j, rows in self.wanted.items():
-            numbers = self.encoding.decode(j, z[:, self.encoding.owner == j][..., rows], parameters.knots)
+            numbers = self.encoding.decode(j, z[:, self.encoding.owner == j][..., rows], law)
             summaries[j], fills[j] = self.encoding.summarise(j, numbers), numbers[keep]
         occupancy = np.stack([np.bincount(label, minlength=comps) for label in labels])
         labels = labels[:, : n * self.options.keep_labels].astype(np.uint8)

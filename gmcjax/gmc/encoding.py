@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from gmcjax.gmc.margins import Margin, Scale
+from gmcjax.gmc.implied import LatentMixture
+from gmcjax.gmc.margins import UNADJUSTED, Margin, Scale
 from gmcjax.gmc.state import FAR, Cells
 from gmcjax.gmc.warps import GRID, rewarp
 
@@ -54,35 +55,38 @@ class Encoding:
         utilities = [j for j, choice in self.choices.items() for _ in choice.levels[1:]]
         return np.array([*self.margins, *utilities], int)
 
-    def cells(
-        self, low: Matrix, high: Matrix, knots: Float[np.ndarray, "ordered knot"] | None = None
-    ) -> Cells:
-        """Return the cells, not yet in blocks. `knots` places values outside the fitted range."""
-        n, ordered = len(low), len(self.margins)
-        bounds = np.empty((2, ordered, n), np.float32)
+    def cells(self, low: Matrix, high: Matrix, law: LatentMixture | None = None) -> Cells:
+        """Return the cells, not yet in blocks. One draw's `law` places values out of range."""
+        n, d = len(low), len(self.owner)
+        bounds = np.tile(np.float32([-FAR, FAR])[:, None, None], (1, d, n))
         for i, (j, margin) in enumerate(self.margins.items()):
-            scores = margin.to_scores(low[:, j], high[:, j], GRID if knots is None else knots[i])
+            scores = margin.to_scores(
+                low[:, j], high[:, j], law.adjustment(i) if law else UNADJUSTED
+            )
             bounds[:, i] = np.clip(scores, -FAR, FAR)
-        outcome = np.empty((len(self.owner) - ordered, n), np.int8)
-        owns = self.owner[ordered:] == np.array(list(self.choices), int)[:, None]
+        outcome = np.zeros((d, n), np.int8)
+        owns = self.owner == np.array(list(self.choices), int)[:, None]
         for own, (j, (levels,)) in zip(owns, self.choices.items(), strict=True):
             known = (low[:, j] == high[:, j]) & np.isin(low[:, j], levels)
             outcome[own] = known * np.where(low[:, j] == levels[1:, None], 1, -1)
         return Cells(bounds[0], bounds[1], outcome, owns, np.ones(n, bool))
 
     def decode(
-        self,
-        j: int,
-        z: Float[np.ndarray, "*draw own cell"],
-        knots: Float[np.ndarray, "*draw ordered knot"],
-    ) -> Float[np.ndarray, "*draw cell"]:
-        """Return column j's numbers, given its own latent entries."""
+        self, j: int, z: Float[np.ndarray, "draw own cell"], law: LatentMixture, adjust: bool = True
+    ) -> Float[np.ndarray, "draw cell"]:
+        """Return column j's numbers, given its own latent entries.
+
+        Without the adjustment, z's rank in the model picks a quantile of the observed values.
+        """
         column = self.columns[j]
         if isinstance(column, Choice):
             reference = np.zeros((*z.shape[:-2], 1, z.shape[-1]), z.dtype)
             return column.levels[np.concatenate([reference, z], -2).argmax(-2)].astype(float)
-        own = knots[..., np.argmax(self.owner == j), :]
-        return column.to_values(rewarp(z[..., 0, :], own, GRID), own)
+        adjustment = law.adjustment(int(np.argmax(self.owner == j)))
+        score = rewarp(z[:, 0], adjustment.knots, GRID)
+        if adjust:
+            return column.to_values(score, adjustment)
+        return column.to_values(adjustment.adjust(score), UNADJUSTED.at([0] * len(z)))
 
     def summarise(
         self, j: int, numbers: Float[np.ndarray, "draw cell"]
@@ -95,11 +99,12 @@ class Encoding:
         return np.stack([numbers.mean(1), numbers.std(1), outside.mean(1)], 1)
 
     def decode_rows(
-        self, z: Float[np.ndarray, "latent row"], knots: Float[np.ndarray, "ordered knot"]
+        self, z: Float[np.ndarray, "latent row"], law: LatentMixture, adjust: bool = True
     ) -> Matrix:
+        """Return the numbers of whole rows under one draw."""
         numbers = np.empty((z.shape[1], len(self.columns)), order="F")
         for j in range(len(self.columns)):
-            numbers[:, j] = self.decode(j, z[self.owner == j], knots)
+            numbers[:, j] = self.decode(j, z[None, self.owner == j], law, adjust)[0]
         return numbers
 
 

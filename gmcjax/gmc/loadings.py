@@ -34,7 +34,9 @@ def draw_regression(
 ) -> Regression:
     """Draw loadings and intercepts (normal; an intercept's prior is N(0, 1)), then the noise."""
     old = jnp.column_stack([now.loading, now.intercept])
-    pull = jnp.pad(shrinkage.local * _products(shrinkage.decay), ((0, 0), (0, 1)), constant_values=1)
+    pull = jnp.pad(
+        shrinkage.local * _products(shrinkage.decay), ((0, 0), (0, 1)), constant_values=1
+    )
     whiten = whitener(sums.xx / now.noise_var[:, None, None] + diagonal(pull))
     white = apply(whiten, sums.rx / now.noise_var[:, None] - pull * old)
     move = apply(whiten.mT, white + noise.normal(*old.shape))
@@ -47,7 +49,10 @@ def draw_regression(
 
 
 def draw_shrinkage(
-    noise: Noise, loading: Float[Array, "latent factor"], decay: Float[Array, " factor"], prior: Prior
+    noise: Noise,
+    loading: Float[Array, "latent factor"],
+    decay: Float[Array, " factor"],
+    prior: Prior,
 ) -> Shrinkage:
     """Draw the local precisions given `decay`, then each entry of `decay` in turn (all gamma)."""
     (d, k), factor = loading.shape, np.arange(len(decay))

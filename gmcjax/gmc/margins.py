@@ -2,7 +2,7 @@
 
 The quantile function is a broken line through the observed values. A value seen more than once is
 a point mass; one seen once shares its mass with the space on either side. Past an extreme that is
-no point mass the line goes on, straight in the latent z, so its reach depends on the warp.
+no point mass it goes on as a normal or log-normal tail, holding the mass that the model puts there.
 """
 
 from dataclasses import dataclass
@@ -13,15 +13,39 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import ndtr, ndtri
 
+from gmcjax.gmc.state import FAR
 from gmcjax.gmc.warps import GRID, rewarp
 
-Numbers = Float[np.ndarray, "*draw cell"]
-Knots = Float[np.ndarray, "*draw knot"]
+Numbers = Float[np.ndarray, "draw cell"]
 Vector = Float[np.ndarray, " value"]
 
 WIDEST_SCORE = 8.0
-PROBES = 16  # Points of a column's outer half that set the slope of its tail.
-REACH = 4.0  # A tail ends this many of the column's standard deviations past the extreme.
+PROBES = 24  # Quantiles of a column's outer half that set the slope of its tail.
+
+
+class Adjustment(NamedTuple):
+    """One column's law in some posterior draws: its warp, and the normal mixture of its z."""
+
+    knots: Float[np.ndarray, "draw knot"]
+    stretch: Float[np.ndarray, "draw side"]
+    weight: Float[np.ndarray, "draw comp"]
+    mean: Float[np.ndarray, "draw comp"]
+    sd: Float[np.ndarray, "draw comp"]
+
+    def at(self, draws: np.ndarray | list[int]) -> "Adjustment":
+        return Adjustment(*(array[draws] for array in self))
+
+    def cdf(self, score: Numbers | Vector) -> Numbers:
+        """Return the share of the population below `score`, of which the observed is Phi(score)."""
+        z = rewarp(score.clip(-FAR, FAR), GRID, self.knots)
+        inside = ndtr((z[:, None] - self.mean[..., None]) / self.sd[..., None])
+        return (self.weight[..., None] * inside).sum(1).clip(0, 1)
+
+    def adjust(self, score: Numbers | Vector) -> Numbers:
+        return ndtri(self.cdf(score).clip(1e-10, 1 - 1e-10))
+
+
+UNADJUSTED = Adjustment(GRID[None], np.ones((1, 2)), *np.array([1.0, 0, 1]).reshape(3, 1, 1))
 
 
 class Scale(NamedTuple):
@@ -35,30 +59,30 @@ class Scale(NamedTuple):
 
 
 class Tail(NamedTuple):
-    """The continuation past one end: linear in z, for the values or for log(value - origin)."""
+    """The values past one end: they, or log(value - origin), are linear in the adjusted score.
 
+    Adjusted scores are standard normal, so a component that strays far in z moves no value far.
+    """
+
+    end: int
     probes: Vector  # Scores, from the middle of the column out to this end.
     heights: Vector
     origin: float | None
-    reach: float
 
-    def extend(self, score: Numbers, knots: Knots) -> Numbers:
-        z_end, slope = self._line(knots)
-        rise = np.clip(slope * (rewarp(score, GRID, knots) - z_end), -self.reach, self.reach)
-        height = self.heights[-1] + rise
+    def extend(self, score: Numbers, adjustment: Adjustment, draw: np.ndarray) -> Numbers:
+        """Return the values at `score`, each row of which belongs to a `draw`."""
+        probes = adjustment.adjust(self.probes)
+        centred = probes - probes.mean(1, keepdims=True)
+        slope = centred @ (self.heights - self.heights.mean()) / (centred**2).sum(1).clip(1e-12)
+        depth = adjustment.at(draw).adjust(score) - probes[draw, -1:]
+        height = self.heights[-1] + (slope * adjustment.stretch[:, self.end])[draw, None] * depth
         return height if self.origin is None else self.origin + np.exp(height)
 
-    def locate(self, value: Numbers, knots: Knots) -> Numbers:
-        z_end, slope = self._line(knots)
-        if self.origin is not None:
-            value = np.log(np.maximum(value - self.origin, 1e-300))
-        return rewarp(z_end + (value - self.heights[-1]) / slope, knots, GRID)
-
-    def _line(self, knots: Knots) -> tuple[Numbers, Numbers]:
-        z = rewarp(self.probes, GRID, knots)
-        centred = z - z.mean(-1, keepdims=True)
-        slope = centred @ (self.heights - self.heights.mean()) / (centred**2).sum(-1)
-        return z[..., -1:], slope[..., None]
+    def locate(self, value: Vector, adjustment: Adjustment) -> Vector:
+        """Return the scores of values under one draw."""
+        far = WIDEST_SCORE if self.end else -WIDEST_SCORE
+        grid = np.linspace(*sorted([self.probes[-1], far]), 200)
+        return np.interp(value, self.extend(grid[None], adjustment, np.zeros(1, int))[0], grid)
 
 
 @dataclass(frozen=True)
@@ -95,35 +119,48 @@ class Margin:
             shares[end] = share if goes_on[end] else shares[end]
         corners = np.column_stack([bottom, top]).ravel()
         scores = ndtri(np.maximum.accumulate(shares).clip(0, 1)).clip(-WIDEST_SCORE, WIDEST_SCORE)
-        keep = np.isfinite(corners) & np.r_[True, (np.diff(scores) > 0) | (corners[1:] > corners[:-1])]
+        keep = (
+            np.isfinite(corners) & np.r_[True, (np.diff(scores) > 0) | (corners[1:] > corners[:-1])]
+        )
         return cls(scores[keep], corners[keep], (goes_on[0], goes_on[1]), scale)
 
-    def to_values(self, score: Numbers, knots: Knots = GRID) -> Numbers:
+    def to_values(self, score: Numbers, adjustment: Adjustment) -> Numbers:
         """Return the quantiles at `score`, before rounding to the column's step."""
         values = np.interp(score, self.scores, self.values)
         outside = score < self.scores[0], score > self.scores[-1]
         for tail, beyond in zip(self._tails, outside, strict=True):
             if tail is not None and beyond.any():
-                own = np.broadcast_to(knots[..., None, :], (*score.shape, len(GRID)))[beyond]
-                values[beyond] = tail.extend(score[beyond][:, None], own)[:, 0]
+                draw = beyond.nonzero()[0]
+                values[beyond] = tail.extend(score[beyond][:, None], adjustment, draw)[:, 0]
         return values.clip(self._floor, self.scale.high)
 
-    def to_scores(self, low: Vector, high: Vector, knots: Knots = GRID) -> tuple[Vector, Vector]:
+    def to_scores(
+        self, low: Vector, high: Vector, adjustment: Adjustment = UNADJUSTED
+    ) -> tuple[Vector, Vector]:
         """Return the scores whose rounded quantiles lie in each cell's interval."""
         start, stop = _edges(low, high, self.scale)
         limit = (low < high) & (not self.scale.whole)  # It excludes a point mass at the limit.
-        below = self._locate(start, limit, knots)
-        above = self._locate(stop, ~limit, knots)
+        below = self._locate(start, limit, adjustment)
+        above = self._locate(stop, ~limit, adjustment)
         below[np.isneginf(low)], above[np.isposinf(high)] = -np.inf, np.inf
         below, above = np.minimum(below, WIDEST_SCORE), np.maximum(above, -WIDEST_SCORE)
         return below, np.maximum(below, above)
 
-    def upto(self, value: Vector, knots: Knots = GRID) -> Vector:
+    def upto(self, value: Vector, adjustment: Adjustment = UNADJUSTED) -> Vector:
         """Return the scores that divide what rounds to `value` or less from the rest."""
         edge = _edges(value, value, self.scale)[1]
-        score = self._locate(edge, np.ones(len(value), bool), knots)
+        score = self._locate(edge, np.ones(len(value), bool), adjustment)
         least = self.values[0] if self._tails[0] is None else self._floor
         return np.where(edge < least, -np.inf, np.where(edge >= self.scale.high, np.inf, score))
+
+    def cdf(self, value: Vector, adjustment: Adjustment = UNADJUSTED) -> Numbers:
+        """Return P(Y <= value) in each draw. Unadjusted, it is the share of the observed cells."""
+        scores = np.tile(self.upto(value), (len(adjustment.knots), 1))
+        if (outside := (value <= self.values[0]) | (value >= self.values[-1])).any():
+            scores[:, outside] = [
+                self.upto(value[outside], adjustment.at([t])) for t in range(len(scores))
+            ]
+        return adjustment.cdf(scores)
 
     def quantiles(self, shares: Vector) -> Vector:
         """Return observed quantiles, kept below the largest value so that each splits the data."""
@@ -131,7 +168,9 @@ class Margin:
         place = np.searchsorted(self.scores, ndtri(shares)).clip(max=len(self.values) - 1)
         return np.minimum(self.values[place], distinct[-2:][0])
 
-    def _locate(self, value: Vector, inclusive: Bool[np.ndarray, " value"], knots: Knots) -> Vector:
+    def _locate(
+        self, value: Vector, inclusive: Bool[np.ndarray, " value"], adjustment: Adjustment
+    ) -> Vector:
         """Return the score of P(Y <= value) where `inclusive`, and of P(Y < value) elsewhere."""
         # A value past a closed end counts as that end, so that new rows can still be placed.
         least, most = self.values[[0, -1]]
@@ -150,7 +189,7 @@ class Margin:
             if tail is None:
                 score[at_end] = far
             elif (beyond := beyond & np.isfinite(value)).any():
-                score[beyond] = tail.locate(value[beyond], knots).clip(-WIDEST_SCORE, WIDEST_SCORE)
+                score[beyond] = tail.locate(value[beyond], adjustment)
         return score
 
     @cached_property
@@ -163,23 +202,21 @@ class Margin:
 
     @cached_property
     def _tails(self) -> tuple[Tail | None, Tail | None]:
-        middle = ndtri(ndtr(self.scores[[0, -1]]).mean())
-        return self._tail(0, middle), self._tail(-1, middle)
+        return self._tail(0), self._tail(-1)
 
-    def _tail(self, end: int, middle: float) -> Tail | None:
-        probes = np.linspace(middle, self.scores[end], PROBES)
-        heights = np.interp(probes, self.scores, self.values)
-        heights[-1] = self.values[end]
-        if not self.goes_on[end] or heights[0] == heights[-1] or probes[0] == probes[-1]:
+    def _tail(self, end: int) -> Tail | None:
+        span = ndtr(self.scores[[0, -1]])
+        probes = np.r_[ndtri(np.linspace(span.mean(), span[end], PROBES)[:-1]), self.scores[end]]
+        heights = np.r_[np.interp(probes[:-1], self.scores, self.values), self.values[end]]
+        if not self.goes_on[end] or heights[0] == heights[-1] or span[0] == span[1]:
             return None
-        even = ndtri(np.linspace(*ndtr(self.scores[[0, -1]]), 8 * PROBES + 2)[1:-1])
-        body, origin = np.interp(even, self.scores, self.values), None
-        if -np.inf < self.scale.low < self.values[0] and np.ptp(body) > 0:
-            logs = np.log(body - self.scale.low)
+        even = ndtri(np.linspace(*span, 4 * PROBES + 2)[1:-1])
+        body, origin = np.interp(even, self.scores, self.values), self.scale.low
+        if -np.inf < origin < self.values[0] and np.ptp(logs := np.log(body - origin)) > 0:
             plain, logged = (1 - np.corrcoef(even, y)[0, 1] for y in (body, logs))
             if logged < plain / 2:
-                body, origin, heights = logs, self.scale.low, np.log(heights - self.scale.low)
-        return Tail(probes, heights, origin, REACH * body.std())
+                return Tail(end, probes, np.log(heights - origin), origin)
+        return Tail(end, probes, heights, None)
 
 
 def _edges(low: Vector, high: Vector, scale: Scale) -> tuple[Vector, Vector]:

@@ -40,6 +40,7 @@ class Options:
     sweeps: int | None = None
     warmup: int | None = None
     draws: int = 100
+    budget: float = 20.0
     keep_labels: bool = False
     a_alpha: float = 1.0
     b_alpha: float = 3.0
@@ -79,7 +80,9 @@ class Options:
         if self.factors is None and self.D_0 is not None:
             return len(self.D_0)
         published = math.ceil(7 * latent / 10)
-        return self.factors or (min(published, MOST_FACTORS) if self.prior == "learned" else published)
+        return self.factors or (
+            min(published, MOST_FACTORS) if self.prior == "learned" else published
+        )
 
     def hyperparameters(self) -> Prior:
         numbers = (np.float32(getattr(self, name)) for name in Prior._fields[:-1])
@@ -94,7 +97,9 @@ class Options:
         if len(shape) != k:
             raise GmcjaxError(f"D_0 has {len(shape)} rows, but factors={k}. Make them equal.")
         if df <= k - 1:
-            raise GmcjaxError(f"nu_mix={df} gives no proper prior for {k} factors. Use over {k - 1}.")
+            raise GmcjaxError(
+                f"nu_mix={df} gives no proper prior for {k} factors. Use over {k - 1}."
+            )
         return Base((self.delta or 10.0) ** 2 * shape, df, self.kappa_0 or 0.001)
 
 

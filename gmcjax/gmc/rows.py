@@ -1,15 +1,16 @@
 """Gibbs blocks for one block of rows, which are independent given the parameters."""
 
+import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from gmcjax.gmc.state import FAR, Cells, Parameters, Regression
-from gmcjax.gmc.warps import GRID, rewarp
+from gmcjax.gmc.warps import GRID, all_knots, rewarp
+from gmcjax.numerics.compiling import settle
 from gmcjax.numerics.draws import pick, to_normal, truncated_normal
 from gmcjax.numerics.linalg import apply, diagonal, invert, log_det, whitener
 
@@ -42,43 +43,54 @@ def component_laws(parameters: Parameters) -> Laws:
     )
 
 
-def find_gaps(cells: Cells) -> Bool[Array, "latent row"]:
-    """Mark the latent entries that nothing constrains, for NumPy or JAX cells."""
-    free = (cells.low <= -FAR) & (cells.high >= FAR)
-    return free.__array_namespace__().concatenate([free, cells.outcome == 0], axis=-2)
+def uniform_cuts(cells: Cells) -> tuple[int, int]:
+    """Return where a row's uniforms for z end, and those for the label. The rest are eta's."""
+    first = sum(cells.owns.shape[-2:])
+    return first, first + SLOTS + 2
 
 
 def draw_latent(
-    u: Float[Array, "latent+nominal row"], z: Latent, fitted: Latent, cells: Cells, parameters: Parameters
+    u: Float[Array, "latent+nominal row"],
+    z: Latent,
+    fitted: Latent,
+    cells: Cells,
+    parameters: Parameters,
 ) -> Latent:
     """Draw z given eta: independent normals, truncated to what the cells allow.
 
     A nominal column's winning utility is drawn above its best rival and the reference level's 0.
     Then the losing ones are drawn below it.
     """
-    ordered, sd = len(cells.low), jnp.sqrt(parameters.regression.noise_var)[:, None]
-    low, high = (rewarp(x, GRID, parameters.knots) for x in (cells.low, cells.high))
-    if len(z) > ordered:
+    sd, knots = (
+        jnp.sqrt(parameters.regression.noise_var)[:, None],
+        all_knots(parameters.knots, len(z)),
+    )
+    low, high = rewarp(cells.low, GRID, knots), rewarp(cells.high, GRID, knots)
+    if len(cells.owns):
         won, owns = cells.outcome > 0, cells.owns.astype(float)
-        rival = jnp.where(cells.owns[..., None] & ~won, z[ordered:], 0).max(1)
-        winner_sd = owns @ (won * sd[ordered:])
-        top = truncated_normal(
-            u[len(z) :], owns @ (won * fitted[ordered:]), winner_sd + 1e-9, rival, FAR
-        )
-        top = owns.T @ jnp.where(winner_sd > 0, top, 0)
-        low = jnp.concatenate([low, jnp.where(won, top, -FAR)])
-        high = jnp.concatenate([high, jnp.where(cells.outcome == 0, FAR, top)])
-    return truncated_normal(u[: len(z)], fitted, sd, low, high)
+        rival = jnp.where(cells.owns[..., None] & ~won, z, 0).max(1)
+        mean, spread = owns @ jnp.where(won, fitted, 0), (owns * sd.T) @ won.astype(float)
+        # Slices of one array: a loop that overwrites its own input is not vectorised.
+        mean, spread, rival = settle(jnp.stack([mean, spread, settle(rival)]))
+        top = truncated_normal(u[len(z) :], mean, spread + 1e-9, rival, FAR)
+        top = owns.T @ jnp.where(spread > 0, top, 0)
+        low, high = jnp.where(won, top, low), jnp.where(cells.outcome == 0, high, top)
+    low, high = settle(jnp.stack([low, high]))
+    return settle(truncated_normal(u[: len(z)], fitted, sd, low, high))
 
 
-def choose_gaps(
-    u: Float[Array, " row"], gaps: Bool[Array, "latent row"]
-) -> Bool[Array, "slot latent row"]:
-    """Mark up to `SLOTS` gaps of each row, in a cyclic run from a random one."""
-    count, slot = gaps.sum(0), np.arange(SLOTS)[:, None]
+def choose_gaps(u: Float[Array, " row"], gaps: Bool[Array, "latent row"]) -> Int[Array, "slot row"]:
+    """Return up to `SLOTS` gaps of each row, in a cyclic run from a random one.
+
+    An unused slot points to a spare entry of its own, after the latent ones.
+    """
+    d, slot = len(gaps), np.arange(SLOTS)[:, None]
+    so_far = np.tri(d) @ gaps.astype(float)
+    count = so_far[-1]
     rank = jnp.floor(u * count) + slot
-    rank = jnp.where(slot < count, jnp.where(rank < count, rank, rank - count), -1)
-    return gaps & (np.tri(len(gaps), k=-1) @ gaps.astype(float) == rank[:, None])
+    rank = jnp.where(rank < count, rank, rank - count)
+    cell = sum((so_far[j] <= rank).astype(jnp.int32) for j in range(d))
+    return settle(jnp.where(slot < count, cell, d + slot))
 
 
 def draw_labels(
@@ -91,35 +103,47 @@ def draw_labels(
     z[M] ~ N(z[M] - P[M, M]^-1 r[M], P[M, M]^-1). Without this a bad fill pins its row.
     """
     (d, n), comps = z.shape, len(laws.mean)
-    chosen = choose_gaps(u[-1], gaps)
-    cell, live = (chosen * np.arange(d)[:, None]).sum(1), chosen.any(1)
+    cell, size = choose_gaps(u[-1], gaps), d + SLOTS
+    precision = jnp.pad(laws.precision, ((0, 0), (0, SLOTS), (0, SLOTS))) + np.diag(
+        np.arange(size) >= d
+    )
+    pull = (precision[..., :d].reshape(-1, d) @ z).reshape(comps, size, n)
+    shift = apply(precision[..., :d], laws.mean)
+    # Sums over a short axis are written out: XLA vectorises those, and not a reduction's.
+    square = sum(
+        (pull[:, j] - shift[:, j, None]) * (z[j] - laws.mean[:, j, None]) for j in range(d)
+    )
 
-    pull = (laws.precision.reshape(-1, d) @ z).reshape(comps, d, n)
-    shift = apply(laws.precision, laws.mean)
-    logit = (laws.log_peak - (shift * laws.mean).sum(1) / 2)[:, None] + shift @ z
-    logit -= laws.precision.reshape(comps, -1) @ (z[:, None] * z).reshape(-1, n) / 2
+    first, second = np.tril_indices(SLOTS)
+    pair = settle(cell[first] * size + cell[second])
+    block = settle(_take(precision.reshape(comps, -1, 1), pair[None], 1))
+    r = settle(_take(pull, cell[None], 1) - _take(shift[..., None], cell[None], 1))
+    tril, white = _eliminate(block, r)
+    logit = laws.log_peak[:, None] + (sum(w * w for w in white) - square) / 2
+    label = pick(u[-2], settle(logit + jnp.log(math.prod(tril[a, a] for a in range(SLOTS)))))
 
-    # A Cholesky factor of P[M, M], written out by entry: each is an array over (comp, row).
-    flat = laws.precision.reshape(comps, -1)
-    tril: dict[tuple[int, int], Array] = {}
-    white: list[Array] = []
-    for a in range(SLOTS):
-        for b in range(a + 1):
-            entry = jnp.where(live[a], _take(flat, (cell[a] * d + cell[b])[None], 1), float(a == b))
-            entry -= sum(tril[a, c] * tril[b, c] for c in range(b))
-            tril[a, b] = jnp.sqrt(entry) if a == b else entry / tril[b, b]
-        own = live[a] * (_take(pull, cell[a][None, None], 1)[:, 0] - _take(shift, cell[a][None], 1))
-        white.append((own - sum(tril[a, c] * white[c] for c in range(a))) / tril[a, a])
-        logit += white[a] ** 2 / 2 - jnp.log(tril[a, a])
-    label = pick(u[-2], logit)
-
-    tril, white = jax.tree.map(lambda x: _take(x, label[None], 0)[0], (tril, white))
+    tril, white = _eliminate(*(_take(x, label[None, None], 0) for x in (block, r)))
     move: dict[int, Array] = {}
     for a in reversed(range(SLOTS)):
         later = sum(tril[c, a] * move[c] for c in range(a + 1, SLOTS))
-        move[a] = (to_normal(u[a]) - white[a] - later) / tril[a, a]
-        z += chosen[a] * move[a]
-    return label, z
+        move[a] = (to_normal(u[a]) - white[a] - later) * tril[a, a]
+    for a, step in settle(move).items():
+        z += jnp.where(cell[a] == np.arange(d)[:, None], step, 0)
+    return label, settle(z)
+
+
+def _eliminate(
+    block: Float[Array, "comp entry row"], r: Float[Array, "comp slot row"]
+) -> tuple[dict[tuple[int, int], Array], list[Array]]:
+    """Return the Cholesky factor L of packed matrices, with its diagonal inverted, and L^-1 r."""
+    tril: dict[tuple[int, int], Array] = {}
+    white: list[Array] = []
+    for entry, (a, b) in enumerate(zip(*np.tril_indices(SLOTS), strict=True)):
+        rest = block[:, entry] - sum(tril[a, c] * tril[b, c] for c in range(b))
+        tril[a, b] = lax.rsqrt(rest) if a == b else rest * tril[b, b]
+        if a == b:
+            white.append((r[:, a] - sum(tril[a, c] * white[c] for c in range(a))) * tril[a, a])
+    return tril, white
 
 
 def draw_factors(
@@ -127,11 +151,17 @@ def draw_factors(
 ) -> Float[Array, "factor row"]:
     """Draw eta given z and the label: normal, with precision P[h] + loading' loading / noise."""
     loading, intercept, noise_var = regression
-    (comps, k), whiten = laws.eta_pull.shape, laws.eta_whiten
-    member = (label == np.arange(comps)[:, None]).astype(float)
-    pull = (loading.T / noise_var) @ (z - intercept[:, None]) + laws.eta_pull.T @ member
-    white = (whiten.reshape(-1, k) @ pull).reshape(comps, k, -1) + to_normal(u)
-    return whiten.reshape(-1, k).T @ (member[:, None] * white).reshape(comps * k, -1)
+    whiten = laws.eta_whiten
+
+    def own(matrices: Float[Array, "comp factor factor"], x: Array) -> Array:
+        # One product for all components is faster than gathering each row's matrix.
+        every = (matrices.reshape(-1, len(x)) @ x).reshape(len(matrices), *x.shape)
+        return _take(every, label[None, None], 0)[0]
+
+    pull = (loading.T / noise_var) @ (z - intercept[:, None]) + _take(
+        laws.eta_pull.T, label[None], 1
+    )
+    return own(whiten.mT, settle(own(whiten, pull)) + to_normal(u))
 
 
 def _take(array: Array, index: Array, axis: int) -> Array:

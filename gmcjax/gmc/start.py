@@ -7,7 +7,6 @@ from scipy.special import ndtr, ndtri
 
 from gmcjax.gmc.encoding import to_blocks
 from gmcjax.gmc.options import Options
-from gmcjax.gmc.rows import find_gaps
 from gmcjax.gmc.state import (
     Base,
     Cells,
@@ -28,9 +27,9 @@ def start_state(
     rng: np.random.Generator, cells: Cells, shape: tuple[int, int], options: Options
 ) -> State:
     """Return a state in blocks of `shape`, from cells that are not in blocks."""
-    z = _fill_by_regression(rng, _inside_cells(cells), find_gaps(cells))
+    z = _fill_by_regression(rng, _inside_cells(cells), cells.gaps)
     d, k = len(z), options.factor_count(len(z))
-    mean = z.mean(1, keepdims=True)
+    ordered, mean = d - cells.owns.sum(), z.mean(1, keepdims=True)
     variance, axes = np.linalg.eigh(_covariance(z))
     loading = np.pad(axes[:, ::-1], ((0, 0), (0, max(k - d, 0))))[:, :k]
     within = np.pad(variance[::-1].clip(0), (0, k))[:k] / 2 + 0.02
@@ -43,7 +42,8 @@ def start_state(
         Sticks(np.full(len(centres), -np.log(len(centres))), 1.0),
         Regression(loading, mean[:, 0], np.full(d, 0.1)),
         Shrinkage(np.ones((d, k)), np.ones(k)),
-        np.tile(GRID, (len(cells.low), 1)),
+        np.tile(GRID, (ordered, 1)),
+        np.ones((ordered, 2)),
     )
     rows = Rows(*(to_blocks(array, shape) for array in (z, eta, label.astype(np.int32))))
     return State(jax.tree.map(lambda x: np.asarray(x, np.float32), parameters), rows)
@@ -53,7 +53,8 @@ def _inside_cells(cells: Cells) -> Latent:
     middle = ndtri((ndtr(cells.low) + ndtr(cells.high)) / 2).clip(-5, 5).clip(cells.low, cells.high)
     won, known = cells.outcome > 0, cells.outcome != 0
     share = won.sum(1, keepdims=True) / known.sum(1, keepdims=True).clip(1)
-    return np.vstack([middle, 1.7 * np.where(known, won, share) - 0.7], dtype=np.float32)
+    utility = 1.7 * np.where(known, won, share) - 0.7
+    return np.where(cells.owns.any(0)[:, None], utility, middle).astype(np.float32)
 
 
 def _fill_by_regression(

@@ -29,11 +29,19 @@ class Prior(NamedTuple):
 class Cells(NamedTuple):
     """What a table says about the latent vectors. Padding rows hold nothing but gaps."""
 
-    low: Float[Array, "*block ordered row"]  # Bounds on the normal score.
-    high: Float[Array, "*block ordered row"]
-    outcome: Int[Array, "*block utility row"]  # 1 won, -1 lost, 0 unknown.
-    owns: Bool[Array, "*block nominal utility"]
+    low: Float[Array, "*block latent row"]  # Bounds on an ordered cell's normal score.
+    high: Float[Array, "*block latent row"]
+    outcome: Int[Array, "*block latent row"]  # Of a utility: 1 won, -1 lost, 0 unknown.
+    owns: Bool[Array, "*block nominal latent"]
     present: Bool[Array, "*block row"]
+
+    @property
+    def bounded(self) -> Bool[Array, "*block latent row"]:
+        return (self.low > -FAR) | (self.high < FAR)
+
+    @property
+    def gaps(self) -> Bool[Array, "*block latent row"]:
+        return ~self.bounded & (self.outcome == 0)
 
 
 class Base(NamedTuple):
@@ -83,6 +91,7 @@ class Parameters(NamedTuple):
     regression: Regression
     shrinkage: Shrinkage
     knots: Float[Array, "ordered knot"]
+    stretch: Float[Array, "ordered side"]  # Of the tails beyond the data, which say nothing of it.
 
 
 class Rows(NamedTuple):

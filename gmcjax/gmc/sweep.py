@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from gmcjax.gmc import loadings, mixture, rows, warps
-from gmcjax.gmc.state import Cells, Parameters, Prior, Rows, State
+from gmcjax.gmc.state import Base, Cells, Parameters, Prior, Rows, State
+from gmcjax.numerics.compiling import settle
 from gmcjax.numerics.draws import Key, open_uniform
 from gmcjax.numerics.noise import TRIES, Noise
 
@@ -18,32 +19,31 @@ def sweep(key: Key, state: State, cells: Cells, prior: Prior) -> State:
     for_parameters, for_rows = jax.random.split(key)
     noise = Noise(for_parameters, _numbers_needed(state.parameters))
     (blocks, d, n), k = state.rows.z.shape, state.rows.eta.shape[1]
-    first, second = d + cells.owns.shape[1], d + cells.owns.shape[1] + rows.SLOTS + 2
+    first, second = rows.uniform_cuts(cells)
     u = open_uniform(for_rows, (blocks, second + k, n))
     # GPUs round float32 products by default, and these carry counts and select values.
     with jax.default_matmul_precision("highest"):
         parameters = draw_parameters(noise, state, cells, prior)
         ordered, knots = len(parameters.knots), parameters.knots
 
-        def latent_step(u: Array, block: Rows, cells: Cells) -> Array:
+        def latent_step(u: Array, block: Rows, cells: Cells) -> tuple[Array, warps.WarpSums]:
             fitted = parameters.regression.fitted(block.eta)
-            return rows.draw_latent(u[:first], block.z, fitted, cells, parameters)
+            z = rows.draw_latent(u[:first], block.z, fitted, cells, parameters)
+            seen = cells.bounded[:ordered]
+            return z, warps.sum_ramps(z[:ordered], (z - fitted)[:ordered], seen, knots)
 
-        z = over_blocks(latent_step, u, state.rows, cells)
-
-        def ramp_step(z: Array, eta: Array, cells: Cells) -> warps.WarpSums:
-            residual = (z - parameters.regression.fitted(eta))[:ordered]
-            return warps.sum_ramps(z[:ordered], residual, ~rows.find_gaps(cells)[:ordered], knots)
-
-        sums = sum_blocks(ramp_step, z, state.rows.eta, cells)
+        z, sums = over_blocks(latent_step, u, state.rows, cells)
+        sums = jax.tree.map(lambda parts: parts.sum(0), sums)
         moved = warps.draw_knots(noise, sums, knots, parameters.regression.noise_var[:ordered])
+        both_knots = warps.all_knots(knots, d), warps.all_knots(moved, d)
         laws = rows.component_laws(parameters)
 
         def label_step(u: Array, z: Array, cells: Cells) -> Rows:
-            gaps = rows.find_gaps(cells)
-            z = z.at[:ordered].set(jnp.where(gaps[:ordered], z[:ordered], warps.rewarp(z[:ordered], knots, moved)))
-            label, z = rows.draw_labels(u[first:second], z, gaps, laws)
-            return Rows(z, rows.draw_factors(u[second:], z, label, parameters.regression, laws), label)
+            z = settle(jnp.where(cells.bounded, warps.rewarp(z, *both_knots), z))
+            label, z = rows.draw_labels(u[first:second], z, cells.gaps, laws)
+            return Rows(
+                z, rows.draw_factors(u[second:], z, label, parameters.regression, laws), label
+            )
 
         return State(parameters._replace(knots=moved), over_blocks(label_step, u, z, cells))
 
@@ -60,7 +60,7 @@ def draw_parameters(noise: Noise, state: State, cells: Cells, prior: Prior) -> P
 
     members, moments = sum_blocks(sum_block, state.rows, cells.present)
 
-    def if_learned(base: Any) -> Any:
+    def if_learned(base: Base) -> Base:
         return jax.tree.map(lambda a, b: jnp.where(prior.learn_base, a, b), base, old.base)
 
     base = if_learned(mixture.draw_base(noise, members.count > 0, old.components, old.base))
@@ -70,7 +70,8 @@ def draw_parameters(noise: Noise, state: State, cells: Cells, prior: Prior) -> P
     sticks = mixture.draw_sticks(noise, members.count, old.sticks.alpha, prior)
     regression = loadings.draw_regression(noise, moments, old.regression, old.shrinkage, prior)
     shrinkage = loadings.draw_shrinkage(noise, regression.loading, old.shrinkage.decay, prior)
-    return Parameters(base, components, sticks, regression, shrinkage, old.knots)
+    stretch = warps.draw_stretch(noise, len(old.knots))
+    return Parameters(base, components, sticks, regression, shrinkage, old.knots, stretch)
 
 
 def over_blocks(step: Callable[..., Any], *blocked: Any) -> Any:
@@ -84,4 +85,4 @@ def sum_blocks(step: Callable[..., Any], *blocked: Any) -> Any:
 def _numbers_needed(parameters: Parameters) -> int:
     (d, k), comps = parameters.regression.loading.shape, len(parameters.components.mean)
     gammas = (comps + d + 2) * (k + 2)
-    return gammas * (2 * TRIES + 1) + (comps + d + 1) * (k + 1) + (comps + 1) * k * k + 10 * d
+    return gammas * (2 * TRIES + 1) + (comps + d + 1) * (k + 1) + (comps + 1) * k * k + 12 * d

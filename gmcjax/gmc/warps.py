@@ -20,6 +20,9 @@ MIDDLE = KNOTS // 2
 GRID = STEP * (np.arange(KNOTS, dtype=np.float32) - MIDDLE)  # The knots' normal scores.
 SLOPE_SHAPE = 4.0  # Slopes are Gamma(shape, shape), and the middle knot is N(0, 1).
 LEAST_RISE = 1e-3
+STRETCH_SD = (
+    0.25  # A tail that nobody has seen is as long as a normal's, to within this log factor.
+)
 
 Knots = Float[Array, "ordered knot"]
 Values = Float[Array, "ordered row"]
@@ -51,7 +54,14 @@ def rewarp(x: Values, old: Array | np.ndarray, new: Array | np.ndarray) -> Value
     return y
 
 
-def sum_ramps(z: Values, residual: Values, seen: Bool[Array, "ordered row"], knots: Knots) -> WarpSums:
+def all_knots(knots: Knots, latent: int) -> Float[Array, "latent knot"]:
+    """Add identity warps for the utilities. One array for all entries keeps row loops vectorised."""
+    return jnp.concatenate([knots, np.tile(GRID, (latent - len(knots), 1))])
+
+
+def sum_ramps(
+    z: Values, residual: Values, seen: Bool[Array, "ordered row"], knots: Knots
+) -> WarpSums:
     per_rise = 1 / jnp.where(_SIDE == 0, 1, knots @ _TO_TERMS)
     along = (z[:, None] - (knots @ _INNER.T)[..., None]) * per_rise[..., None]
     x = jnp.where(seen[:, None], jnp.clip(along, _FLOOR, _CEILING), 0)
@@ -86,3 +96,8 @@ def draw_knots(
     gain = jnp.where(risen > LEAST_RISE, gain, -jnp.inf).sum(1) + log_det(tril_back) - log_det(tril)
     accept = noise.log_uniform(len(knots)) < gain
     return jnp.where(accept[:, None], knots + move @ _TO_KNOTS, knots)
+
+
+def draw_stretch(noise: Noise, ordered: int) -> Float[Array, "ordered side"]:
+    """Draw the tails' lengths from their prior, so that extrapolated fills carry that doubt."""
+    return jnp.exp(STRETCH_SD * noise.normal(ordered, 2))

@@ -1,12 +1,16 @@
 """Samplers that compile quickly and stay sound in far tails."""
 
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import ndtri
+from jax.scipy.special import log_ndtr, ndtri
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int, PRNGKeyArray
+
+from gmcjax.numerics.compiling import settle
 
 Key = PRNGKeyArray
 GENERATOR = "philox4x32"  # Compiles several times faster than JAX's default.
@@ -71,10 +75,10 @@ def truncated_normal(
     high: Float[ArrayLike, "*#batch"],
 ) -> Float[Array, "*batch"]:
     """Turn open uniforms into N(mean, sd^2) conditioned on (low, high), which must be finite."""
+    # Products in place of quotients let XLA fuse all this into one vectorised loop.
+    a, b = (low - mean) * (1 / sd), (high - mean) * (1 / sd)
     # Mirror into the lower tail, where probabilities keep their precision.
-    side = jnp.where(low + high > 2 * mean, -1.0, 1.0)
-    a = jnp.minimum(side * (low - mean), side * (high - mean)) / sd
-    b = jnp.maximum(side * (low - mean), side * (high - mean)) / sd
+    side, a, b = jnp.where(a + b > 0, -1.0, 1.0), jnp.minimum(a, -b), jnp.minimum(b, -a)
     # Beyond DEEPEST float32 underflows. There the depth below b is exponential with rate |b|, to
     # within 1%, so it is drawn at DEEPEST and rescaled.
     top, stretch = jnp.maximum(b, -DEEPEST), jnp.maximum(b * (-1 / DEEPEST), 1)
@@ -85,7 +89,24 @@ def truncated_normal(
     return jnp.clip(mean + side * sd * x, low, high)
 
 
+def log_normal_mass(
+    mean: Float[Array, "*batch"],
+    sd: Float[Array, "*#batch"],
+    low: Float[ArrayLike, "*#batch"],
+    high: Float[ArrayLike, "*#batch"],
+) -> Float[Array, "*batch"]:
+    """Return log P(low < N(mean, sd^2) < high). A point counts as an interval of width 1e-7."""
+    a, b = (low - mean) / sd, (high - mean) / sd
+    a, b = jnp.minimum(a, -b), jnp.minimum(b, -a)
+    width = jnp.maximum(jnp.subtract(high, low), 1e-7) / sd
+    below, upto = log_ndtr(jnp.stack([a, b]))
+    narrow = jnp.log(width / (2 * np.pi) ** 0.5) - (a + b) ** 2 / 8
+    return jnp.where(width < 0.01, narrow, upto + jnp.log(-jnp.expm1(below - upto)))
+
+
 def pick(u: Float[Array, " row"], logit: Float[Array, "choice row"]) -> Int[Array, " row"]:
     """Turn one uniform per row into a choice with probability proportional to exp(logit)."""
-    running = np.tri(len(logit), dtype=logit.dtype) @ jnp.exp(logit - logit.max(0))
-    return (running[:-1] < u * running[-1]).sum(0)
+    top = settle(reduce(jnp.maximum, logit))
+    running = np.tri(len(logit), dtype=logit.dtype) @ settle(jnp.exp(logit - top))
+    level = u * running[-1]
+    return settle(sum(((x < level).astype(int) for x in running[:-1]), jnp.zeros(u.shape, int)))

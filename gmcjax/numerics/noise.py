@@ -4,13 +4,12 @@ import math
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
 from gmcjax.numerics.draws import Key, gamma_attempt, open_uniform, to_normal
 
-TRIES = 8  # All of a gamma draw's tries fail with probability below 3e-11.
+TRIES = 5  # All of a gamma draw's tries fail with probability below 3e-7, and 2e-9 from shape 1 on.
 
 
 class Noise:
@@ -35,13 +34,10 @@ class Noise:
 
     def log_gamma(self, shape: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
         """Draw logs of Gamma(shape, 1) variables, with a fixed number of tries and no loop."""
-        tries = (TRIES, *shape.shape)
-        accept, draw = gamma_attempt(shape, self.normal(*tries), self.log_uniform(*tries))
-
-        def first_accepted(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-            return a[0] | b[0], lax.select(a[0], a[1], b[1])
-
-        _, draw = lax.reduce((accept, draw), (np.False_, np.zeros((), draw.dtype)), first_accepted, [0])
+        draw = jnp.log(shape + 1)
+        for _ in range(TRIES):
+            x, log_u = self.normal(*shape.shape), self.log_uniform(*shape.shape)
+            draw = jnp.where(*gamma_attempt(shape, x, log_u), draw)
         return draw + self.log_uniform(*shape.shape) / shape
 
     def gamma(self, shape: Float[Array, "*batch"]) -> Float[Array, "*batch"]:

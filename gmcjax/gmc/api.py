@@ -1,0 +1,72 @@
+"""Fit the Gaussian mixture copula to a table, for as long as it needs."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from gmcjax.arguments import resolve_seed, whole_number
+from gmcjax.errors import ConvergenceWarning
+from gmcjax.gmc.fit import GMCFit
+from gmcjax.gmc.options import Options
+from gmcjax.gmc.preparing import prepare
+from gmcjax.gmc.products import Imputations
+from gmcjax.parallel import Crew
+from gmcjax.spec.learned import parse_learned
+from gmcjax.tables.schema import Schema
+
+FIRST_SWEEPS = 600
+MOST_SWEEPS = 20_000
+
+
+def fit_gmc(
+    table: pd.DataFrame,
+    spec: Mapping[Any, Any] | None = None,
+    seed: int | None = None,
+    *,
+    progress: bool | None = None,
+    **options: Any,
+) -> GMCFit:
+    """Fit a Gaussian mixture copula to a table, which may have gaps.
+
+    `spec` states what is known of some columns, such as `{"grade": {"kind": "ordinal", "levels":
+    [...]}}`; the rest is inferred, and `fit.kinds` shows how. The run goes on until it converges,
+    and warns if its `budget` ends first. The options, which may also stand in the spec's "copula":
+
+    - `chains` (4), `draws` kept of each (100), and `sweeps` and `warmup` to fix the run's length.
+    - `budget` (20): the nominal CPU seconds up to which a run may grow past 600 sweeps.
+    - `components` (16; 1 is the Gaussian copula), `factors`, and `keep_labels`.
+    - `prior`: "learned", or "published" with its `delta`, `D_0`, `nu_mix` and `kappa_0`.
+    - `a_alpha`, `b_alpha`, `a_sigma`, `b_sigma`, `nu`, `a1` and `a2`, as published.
+    """
+    learned, seed = parse_learned(spec), resolve_seed(seed)
+    settings = Options.parse(learned.options, options)
+    schema = Schema.infer(table, learned)
+    chains, table = prepare(schema, table, settings, seed), table.copy()
+    with Crew("Sampling", "sweeps", progress) as crew:
+        chains = chains.run(chains.first_stage(settings.sweeps or FIRST_SWEEPS), crew)
+        fit = GMCFit.of(schema, table, chains)
+        most = min(int(settings.budget / (chains.cost * settings.chains)), MOST_SWEEPS)
+        while settings.sweeps is None and not fit.diagnose().ok:
+            if (more := min(chains.done, most - chains.done)) < chains.done / 4:
+                message = f"The run ended at its budget, after {chains.done:,} sweeps."
+                warnings.warn(f"{message} {fit.diagnose()}", ConvergenceWarning, stacklevel=2)
+                break
+            chains = chains.run(chains.next_stage(more), crew)
+            fit = GMCFit.of(schema, table, chains)
+    return fit
+
+
+def impute(
+    table: pd.DataFrame,
+    spec: Mapping[Any, Any] | None = None,
+    m: int = 10,
+    seed: int | None = None,
+    *,
+    progress: bool | None = None,
+    **options: Any,
+) -> Imputations:
+    """Fit, as `fit_gmc` does, and return `m` completed tables. Their `.fit` is the fit."""
+    m = whole_number("m", m)
+    return fit_gmc(table, spec, seed, progress=progress, **options).impute(m=m, progress=progress)

@@ -1,0 +1,49 @@
+"""The values on which synthetic rows are conditioned."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gmcjax.arguments import suggest
+from gmcjax.errors import GmcjaxError
+from gmcjax.gmc.encoding import Matrix
+from gmcjax.tables.column import put
+from gmcjax.tables.schema import Schema
+
+
+def given_table(
+    schema: Schema, given: Mapping[Hashable, Any] | pd.DataFrame, n: int
+) -> pd.DataFrame:
+    """Return `n` rows of the synthetic columns, empty but for what is given."""
+    if not isinstance(given, Mapping | pd.DataFrame):
+        raise GmcjaxError(f"given must be a dict or a DataFrame, not {type(given).__name__}.")
+    names = [column.name for column in schema.columns if column.kind != "ignore"]
+    cells = {}
+    for name, values in given.items():
+        if name not in names:
+            raise GmcjaxError(
+                f"given names {name!r}, which is not modelled. {suggest(name, names)}"
+            )
+        listed = pd.api.types.is_list_like(values) and not isinstance(values, tuple)
+        cells[name] = pd.Series(values if listed else [values] * n).reset_index(drop=True)
+        if len(cells[name]) != n:
+            raise GmcjaxError(
+                f"given has {len(cells[name]):,} values of {name!r} for n={n:,} rows. "
+                "Give one value, or one for each row."
+            )
+    empty = pd.Series(np.full(n, np.nan))
+    table = pd.DataFrame({j: cells.get(name, empty) for j, name in enumerate(names)})
+    return table.set_axis(pd.Index(names, tupleize_cols=False), axis=1)
+
+
+def with_given(schema: Schema, numbers: Matrix, known: pd.DataFrame) -> pd.DataFrame:
+    """Build synthetic rows in which given numbers stand as they are, neither rounded nor clipped."""
+    table = schema.build(numbers)
+    for j in range(table.shape[1]):
+        built, own = table.iloc[:, j], known.iloc[:, j]
+        rows = own.notna().to_numpy()
+        if built.dtype.kind in "iufM" and own.dtype.kind in "iufM" and (built != own)[rows].any():
+            table.isetitem(j, put(built, rows, own[rows]))
+    return table

@@ -1,0 +1,100 @@
+"""The Gibbs sweep as a kernel for `numpyro.infer.MCMC`."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+from numpyro.infer.mcmc import MCMCKernel
+
+from gmcjax.errors import GmcjaxError
+from gmcjax.gmc.encoding import cells_in_blocks, from_blocks
+from gmcjax.gmc.implied import LatentMixture
+from gmcjax.gmc.options import Options
+from gmcjax.gmc.preparing import prepare
+from gmcjax.gmc.quantities import PARAMETERS, to_parameters
+from gmcjax.gmc.start import start_state
+from gmcjax.gmc.state import Rows, State
+from gmcjax.gmc.sweep import sweep
+from gmcjax.numerics.draws import GENERATOR, Key
+from gmcjax.spec.learned import parse_learned
+from gmcjax.tables.schema import Schema
+
+RUN_OPTIONS = ("chains", "sweeps", "warmup", "draws", "budget", "keep_labels")
+
+
+class KernelState(NamedTuple):
+    parameters: dict[str, Array]  # Named as in a fit's group "parameters".
+    rows: Rows
+    rng_key: Array  # The key's raw words.
+
+
+class GMCKernel(MCMCKernel):
+    """The sampler of `gmcjax.fit_gmc`, with the same spec and options for the model.
+
+    `MCMC(GMCKernel(table), num_warmup=300, num_samples=300).run(key)` collects the raw parameters,
+    which are not identified. `complete` turns a state into a completed table.
+    """
+
+    sample_field = "parameters"
+
+    def __init__(
+        self, table: pd.DataFrame, spec: Mapping[Any, Any] | None = None, **options: Any
+    ) -> None:
+        if unused := [name for name in options if name in RUN_OPTIONS]:
+            raise GmcjaxError(f"{unused[0]} is no option of a kernel. MCMC sets the run's length.")
+        learned = parse_learned(spec)
+        settings = Options.parse(learned.options, options)
+        self.schema, self._table = Schema.infer(table, learned), table.copy()
+        self._chains = prepare(self.schema, table, settings, seed=0)
+
+    def init(self, rng_key: Key, *unused: Any, **unnamed: Any) -> KernelState:
+        chains = self._chains
+
+        def start(words: Any) -> State:
+            rng = np.random.default_rng(np.asarray(words).tolist())
+            return start_state(rng, chains.cells, chains.shape, chains.options)
+
+        def one(key: Key) -> KernelState:
+            # NumPyro traces this for parallel chains, and the start is made on the host.
+            words = jax.random.bits(key, (2,), jnp.uint32)
+            state = jax.pure_callback(start, start([0]), words, vmap_method="sequential")
+            return _wrap(jax.tree.map(_widen, state), words)
+
+        batched = jax.random.key_data(rng_key).ndim > 1
+        return jax.vmap(one)(rng_key) if batched else one(rng_key)
+
+    def sample(self, state: KernelState, *unused: Any, **unnamed: Any) -> KernelState:
+        if state.rng_key.ndim > 1:
+            return jax.vmap(self.sample)(state)
+        chains = self._chains
+        now, later = jax.random.split(jax.random.wrap_key_data(state.rng_key, impl=GENERATOR))
+        data = cells_in_blocks(chains.cells, chains.shape), chains.options.hyperparameters()
+        swept = sweep(now, _unwrap(state), *jax.tree.map(_widen, data))
+        return _wrap(swept, jax.random.key_data(later))
+
+    def complete(self, state: KernelState) -> pd.DataFrame:
+        """Return the table with the fills of one chain's state, such as `mcmc.last_state`."""
+        if state.rng_key.ndim > 1:
+            raise GmcjaxError("Take one chain first: jax.tree.map(lambda x: x[0], state).")
+        parameters, rows = jax.tree.map(np.asarray, _unwrap(state))
+        law = LatentMixture.of(jax.tree.map(lambda x: x[None], parameters))
+        numbers = self._chains.encoding.decode_rows(from_blocks(rows.z, len(self._table)), law)
+        return self.schema.complete(self._table, numbers)
+
+
+def _wrap(state: State, words: Array) -> KernelState:
+    named = dict(zip(PARAMETERS, jax.tree.leaves(state.parameters), strict=True))
+    return KernelState(named, state.rows, words)
+
+
+def _unwrap(state: KernelState) -> State:
+    return State(to_parameters(state.parameters), state.rows)
+
+
+def _widen(x: Any) -> Array:
+    """Follow the caller's precision, since NumPyro owns the loop."""
+    return jnp.asarray(x, {"f": float, "i": int, "b": bool}[x.dtype.kind])

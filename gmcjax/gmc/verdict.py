@@ -1,0 +1,81 @@
+"""Whether a run has converged, and what else its user should know."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Float
+
+from gmcjax.arguments import listing
+from gmcjax.diagnostics import FEWEST_DRAWS, Diagnosis, judge
+from gmcjax.gmc.chains import Chains
+from gmcjax.gmc.encoding import Choice
+from gmcjax.gmc.margins import Margin
+from gmcjax.results import Draws
+from gmcjax.tables.column import Column
+
+# The rule of Gelman and others (2013, section 11.5), with four chains. It suits imputations, which
+# take a few draws from each chain. Among hundreds of quantities some exceed 1.01 by chance alone.
+MAX_R_HAT = 1.1
+MIN_ESS = 40
+MANY_EXTRAPOLATED = 0.1
+CELLS_CHECKED = 500
+REMEDY = "Run on with fit = fit.extend(), which doubles the run, or fit again with more `sweeps`."
+
+
+def verdict(quantities: Draws, stuck: Sequence[str], notes: Sequence[str]) -> Diagnosis:
+    found = judge(quantities.scalars(), REMEDY, MAX_R_HAT, MIN_ESS)
+    return replace(found, problems=(*found.problems, *stuck), notes=tuple(notes))
+
+
+def stuck_cells(chains: Chains, columns: Sequence[Column]) -> Iterator[str]:
+    """A column's summaries can agree while each chain holds its cells at values of its own."""
+    assert chains.record is not None
+    ratios = {
+        columns[j].label: spread_ratio(fills, chains.encoding.columns[j])
+        for j, fills in chains.record.fills.items()
+        if len(fills) > 1 and fills[0].size >= 2 * FEWEST_DRAWS and fills.shape[1] > 1
+    }
+    if stuck := [f"{label} {ratio:.2f}" for label, ratio in ratios.items() if ratio > MAX_R_HAT]:
+        yield (
+            "Filled cells vary more between chains than within them "
+            f"(a ratio above {MAX_R_HAT}): {listing(stuck)}."
+        )
+
+
+def spread_ratio(fills: Float[np.ndarray, "chain kept cell"], column: Margin | Choice) -> float:
+    """Return R-hat with its variances summed over cells, of ranks or of levels' indicators."""
+    fills = fills[..., :: -(-fills.shape[2] // CELLS_CHECKED)]
+    if isinstance(column, Choice):
+        features = (fills == level for level in column.levels)
+    else:
+        features = (np.searchsorted(values, fills) for values in [column.values])
+    within, between = sum(
+        np.array([x.var(1, ddof=1).mean(), x.mean(1).var(0, ddof=1).mean()]) for x in features
+    )
+    return float(np.sqrt(1 - 1 / fills.shape[1] + between / max(within, 1e-12)))
+
+
+def notes(chains: Chains, columns: Sequence[Column]) -> Iterator[str]:
+    """Say where the results rest on the model's assumptions more than on the table."""
+    assert chains.record is not None
+    encoding, summaries = chains.encoding, chains.record.summaries
+    outside = {j: summaries[j][..., 2].mean() for j in encoding.margins if j in summaries}
+    if far := [f"{columns[j].label} {s:.0%}" for j, s in outside.items() if s > MANY_EXTRAPOLATED]:
+        yield (
+            f"Many fills lie outside the observed range: {listing(far)}. "
+            "They assume that the column's tail goes on as a normal's or a log-normal's does."
+        )
+    owners, first = np.unique(encoding.owner, return_index=True)
+    known = (~chains.cells.gaps[first]).astype(np.float32)
+    apart = np.argwhere(np.triu(known @ known.T == 0))
+    if pairs := [f"{columns[owners[a]].label} ~ {columns[owners[b]].label}" for a, b in apart]:
+        yield (
+            f"Some columns are never observed in the same row: {listing(pairs)}. "
+            "Given the other columns, their dependence comes from the prior."
+        )
+    if (rows := known.shape[1]) < 2 * len(columns):
+        yield (
+            f"With {rows} rows for {len(columns)} columns the prior weighs heavily, "
+            "and the fills may vary too little."
+        )
