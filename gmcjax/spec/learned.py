@@ -77,6 +77,7 @@ def parse_learned(spec: Mapping[Any, Any] | None) -> LearnedSpec:
     elif "copula" in entries and names_mixture(entries["copula"]):
         del entries["copula"]
 
+    columns = {name: _entry(f"Column {name!r}", entry) for name, entry in entries.items()}
     if "class" in copula and not names_mixture(family := copula.pop("class")):
         raise SpecError(
             f"copula: learned margins need the class 'gaussian_mixture', not "
@@ -89,7 +90,6 @@ def parse_learned(spec: Mapping[Any, Any] | None) -> LearnedSpec:
         raise SpecError(f"copula: {twice[0]!r} is given both flat and under 'misc'. Keep one.")
     if chosen is not None:
         chosen = _values("copula", "vars", list(chosen) if isinstance(chosen, Mapping) else chosen)
-    columns = {name: _entry(f"Column {name!r}", entry) for name, entry in entries.items()}
     return LearnedSpec(columns, {**copula, **misc}, chosen)
 
 

@@ -1,0 +1,216 @@
+"""The gmcjax command: its arguments, its process and its exit codes.
+
+The work is in `gmcjax.commands`, which loads late so that --help answers at once.
+"""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from gmcjax.errors import ConvergenceWarning, GmcjaxError, GmcjaxWarning
+
+CACHE_BYTES = 500_000_000
+TABLE_HELP = "a .csv, .tsv, .txt, .xlsx or .parquet file"
+EXAMPLES = """\
+examples:
+  gmcjax describe survey.csv
+  gmcjax impute survey.csv -m 10 -o filled.csv
+  gmcjax synthesize survey.xlsx -n 1000 -o synthetic.xlsx
+  gmcjax fit survey.csv --keep-rows -o fit.nc && gmcjax report fit.nc -o report.html
+  gmcjax simulate model.toml -n 100000 --do X=1 -o treated.parquet
+
+Progress and notes go to standard error. See 'gmcjax COMMAND --help' for each command."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Own the process: turn on JAX's compile cache, then run one command."""
+    from platformdirs import user_cache_path
+
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(user_cache_path("gmcjax") / "jax"))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    return run(argv)
+
+
+def run(argv: Sequence[str] | None = None) -> int:
+    """Run one command. The exit code is 1 for bad input, 2 for bad usage and 130 for Ctrl-C."""
+    arguments = parser().parse_args(argv)
+    try:
+        from gmcjax import commands
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", GmcjaxWarning)
+            warnings.simplefilter("ignore", ConvergenceWarning)  # Every fit prints its verdict.
+            warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing")
+            warnings.filterwarnings("ignore", module="openpyxl")
+            warnings.showwarning = lambda message, *_, **__: commands.say(f"Warning: {message}")
+            getattr(commands, arguments.command)(arguments)
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Without this, Python complains again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except GmcjaxError as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except MemoryError:
+        return _fail("out of memory. Ask for fewer rows or imputations.")
+    except KeyboardInterrupt:
+        return _fail("interrupted.", 130)
+    return 0
+
+
+def _fail(message: str, code: int = 1) -> int:
+    print(f"gmcjax: {message}", file=sys.stderr)
+    return code
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="gmcjax",
+        description="Fill the gaps in a table, make synthetic rows, or simulate a causal model.",
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    top.add_argument("--version", action="version", version=f"gmcjax {version('gmcjax')}")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, output: str | None = None) -> argparse.ArgumentParser:
+        sub = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+        )
+        where = output or f"{TABLE_HELP} (default: CSV on standard output)"
+        sub.add_argument(
+            "-o",
+            "--output",
+            type=Path,
+            required=bool(output),
+            metavar="FILE",
+            help=f"write {where}",
+        )
+        sub.add_argument(
+            "--seed", type=_at_least(0), help="the same seed gives the same result (default: fresh)"
+        )
+        return sub
+
+    describe = command(
+        "describe", "show how a table is read and each column's kind, without fitting"
+    )
+    _add_table(describe)
+
+    impute = command("impute", "fill a table's gaps several times over, and stack the copies")
+    impute.add_argument(
+        "-m",
+        type=_at_least(1),
+        default=10,
+        help="how many copies; a column 'imputation' numbers them from 1 (default: 10)",
+    )
+    impute.add_argument(
+        "--fit", type=Path, metavar="FILE", help="use a saved fit; do not fit again"
+    )
+    impute.add_argument(
+        "--unseen",
+        choices=["refuse", "gap"],
+        default="refuse",
+        help="with --fit: stop at a level that the fit never saw, or keep it and treat it as "
+        "unknown (default: refuse)",
+    )
+    _add_table(impute)
+    _add_run(impute)
+
+    synthesize = command("synthesize", "make new rows like a table's, without its identifiers")
+    synthesize.add_argument("-n", type=_at_least(1), help="how many rows (default: as the table)")
+    _add_table(synthesize, f"{TABLE_HELP}, or a saved fit (.nc)")
+    _add_run(synthesize)
+
+    fit = command("fit", "fit a model to a table and save it", "a netCDF file, such as fit.nc")
+    fit.add_argument(
+        "--keep-rows",
+        action="store_true",
+        help="save the table's rows too, so that the report can plot them",
+    )
+    _add_table(fit)
+    _add_run(fit)
+
+    report = command(
+        "report", "write one HTML page about a saved fit", "a page, such as report.html"
+    )
+    report.add_argument("fit", type=Path, metavar="FIT", help="a file from 'gmcjax fit'")
+
+    simulate = command("simulate", "draw rows from a model with stated margins")
+    simulate.add_argument("spec", type=Path, metavar="SPEC", help="a .toml or .json file")
+    simulate.add_argument(
+        "-n", type=_at_least(1), default=1000, help="how many rows (default: 1000)"
+    )
+    simulate.add_argument(
+        "--do",
+        type=_intervention,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="intervene: set a variable to a number, or by a rule such as 'X=Z > 0'; repeatable",
+    )
+    return top
+
+
+def _add_table(command: argparse.ArgumentParser, what: str = TABLE_HELP) -> None:
+    command.add_argument("table", type=Path, metavar="TABLE", help=what)
+    command.add_argument(
+        "--spec",
+        type=Path,
+        metavar="FILE",
+        help="what you know of the columns, as .toml or .json; the rest is inferred",
+    )
+    add = command.add_argument_group("reading the table").add_argument
+    add("--encoding", default="utf-8", metavar="NAME", help="such as cp1252 (default: utf-8)")
+    add("--separator", type=_separator, metavar="CHAR", help="or 'tab' (default: detected)")
+    add("--decimal", choices=list(".,"), metavar="MARK", help="'.' or ',', where it is ambiguous")
+    add("--header-row", type=_at_least(1), metavar="LINE", help="the line of the column names")
+    add("--sheet", metavar="NAME", help="the worksheet, if there are several")
+    add(
+        "--missing",
+        action="append",
+        metavar="TEXT",
+        help="a text that means a gap in any column, such as -99; repeatable "
+        "(default: marks such as NA, if the file has them among its numbers)",
+    )
+
+
+def _add_run(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("sampling").add_argument
+    add("--chains", type=_at_least(1), metavar="N", help="how many chains (default: 4)")
+    add("--components", type=_at_least(1), metavar="N", help="the most clusters in the mixture")
+    add("--budget", type=_at_least(1), metavar="SECONDS", help="how far a run may grow to converge")
+    add("--sweeps", type=_at_least(1), metavar="N", help="a fixed run (default: until converged)")
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.replace("_", "").isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(
+                f"give a whole number of {least} or more, not {text!r}"
+            )
+        return int(text)
+
+    return parse
+
+
+def _separator(text: str) -> str:
+    mark = "\t" if text.lower() in ("tab", r"\t") else text
+    if len(mark) != 1 or mark in '"\r\n':
+        raise argparse.ArgumentTypeError(f"give one character, such as ';', or 'tab', not {text!r}")
+    return mark
+
+
+def _intervention(text: str) -> tuple[str, float | str]:
+    name, _, value = (part.strip() for part in text.partition("="))
+    if not name or not value:
+        raise argparse.ArgumentTypeError(f"write NAME=VALUE, such as X=1, not {text!r}")
+    try:
+        return name, float(value)
+    except ValueError:
+        return name, value

@@ -1,0 +1,213 @@
+"""What each command does. Every check of the output comes before the fit, which can be long."""
+
+import sys
+from argparse import Namespace
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import gmcjax as gx
+from gmcjax.arguments import listing, resolve_seed
+from gmcjax.errors import GmcjaxError
+from gmcjax.files.formats import format_of
+from gmcjax.files.reading import read_table, with_numbers
+from gmcjax.files.writing import check_writable, write_table
+from gmcjax.spec.files import read_spec
+from gmcjax.spec.learned import parse_learned
+from gmcjax.storage import replacing
+from gmcjax.tables.schema import Schema
+
+READING = ("encoding", "separator", "decimal", "header_row", "sheet", "missing")
+SAMPLING = ("chains", "components", "budget", "sweeps")
+
+
+class _Rehearsal(Exception):
+    """Ends a trial of the output's folder before anything is replaced."""
+
+
+def say(note: object) -> None:
+    print(note, file=sys.stderr)
+
+
+def describe(arguments: Namespace) -> None:
+    _check_output(arguments)
+    spec = _spec(arguments)
+    table = _table(arguments, spec)
+    schema = Schema.infer(table, parse_learned(spec))
+    schema.encode(table)
+    say(f"Read {len(table):,} rows and {table.shape[1]:,} columns.")
+    if arguments.output is None:
+        print(_as_text(schema.describe()))
+    else:
+        _write(schema.describe().reset_index(), arguments.output)
+
+
+def impute(arguments: Namespace) -> None:
+    _check_output(arguments)
+    spec, output = _spec(arguments), arguments.output
+    saved = _saved_fit(arguments, arguments.fit) if arguments.fit else None
+    if saved is not None:
+        spec = {c.label: {"levels": c.levels} for c in _mixture(saved).schema.columns}
+    table = _table(arguments, spec, keep_text=output is None or format_of(output) == "text")
+    if "imputation" in table.columns:
+        raise GmcjaxError(
+            f"{arguments.table} has a column called 'imputation', a name that the output needs. "
+            "Rename it."
+        )
+    if output is not None:
+        check_writable(output, len(table) * arguments.m, table)
+    seed = _seed(arguments)
+    if saved is None:
+        tables = _fit_mixture(arguments, table, spec, seed).impute(m=arguments.m, seed=seed)
+    else:
+        tables = saved.impute(table, m=arguments.m, seed=seed, unseen=arguments.unseen)
+    _write(tables.long(), output)
+
+
+def synthesize(arguments: Namespace) -> None:
+    _check_output(arguments, rows=arguments.n or 0)
+    if arguments.table.suffix.lower() == ".nc":
+        fitted, rows = _saved_fit(arguments, arguments.table), arguments.n
+        if rows is None:
+            raise GmcjaxError("Say how many rows to make from a saved fit, such as -n 1000.")
+        seed = _seed(arguments)
+    else:
+        spec = _spec(arguments)
+        table = _table(arguments, spec)
+        rows = arguments.n or len(table)
+        if arguments.output is not None:
+            check_writable(arguments.output, rows)
+        fitted = _fit_mixture(arguments, table, spec, seed := _seed(arguments))
+    made = fitted.simulate(rows, seed=seed)
+    if hasattr(fitted, "kinds") and (left := fitted.kinds["kind"] == "ignore").any():
+        say(f"Left out, as they are not modelled: {listing(left.index[left], most=20)}.")
+    _write(made, arguments.output)
+
+
+def fit(arguments: Namespace) -> None:
+    _check_output(arguments, suffixes=(".nc",))
+    spec = _spec(arguments)
+    table, seed = _table(arguments, spec), _seed(arguments)
+    if not _states_margins(spec):
+        _fit_mixture(arguments, table, spec, seed).save(arguments.output, rows=arguments.keep_rows)
+    elif unused := [name for name in (*SAMPLING[1:], "keep_rows") if getattr(arguments, name)]:
+        raise GmcjaxError(f"--{unused[0].replace('_', '-')} is for learned margins. Leave it out.")
+    else:
+        fitted = gx.CopulaModel(spec).fit(table, seed=seed, **_given(arguments, "chains"))
+        say(fitted.diagnose())
+        fitted.save(arguments.output)
+    say(f"Wrote {arguments.output}.")
+
+
+def report(arguments: Namespace) -> None:
+    _check_output(arguments, suffixes=(".html", ".htm"))
+    from gmcjax.report import write_report
+
+    write_report(gx.load(arguments.fit), arguments.output, arguments.fit.name, arguments.seed)
+    say(f"Wrote {arguments.output}.")
+
+
+def simulate(arguments: Namespace) -> None:
+    _check_output(arguments, rows=arguments.n)
+    if len(do := dict(arguments.do)) < len(arguments.do):
+        raise GmcjaxError("--do sets one variable twice. Keep one value.")
+    model = gx.CopulaModel(spec := _spec(arguments))
+    if not _states_margins(spec):
+        raise GmcjaxError(
+            f"{arguments.spec} states no margins ('dist'), so they must be learned from a table. "
+            f"Run: gmcjax synthesize TABLE --spec {arguments.spec}"
+        )
+    _write(model.simulate(arguments.n, seed=_seed(arguments), do=do or None), arguments.output)
+
+
+def _check_output(arguments: Namespace, rows: int = 0, suffixes: tuple[str, ...] = ()) -> None:
+    if (output := arguments.output) is None:
+        return
+    for role in ("table", "spec", "fit"):
+        source = getattr(arguments, role, None)
+        if source and source.exists() and output.exists() and source.samefile(output):
+            raise GmcjaxError(
+                f"The output {output} would overwrite the input. Choose another name."
+            )
+    if not suffixes:
+        check_writable(output, rows)
+    elif output.suffix.lower() not in suffixes:
+        raise GmcjaxError(f"{output}: this command writes a {suffixes[0]} file. End the name so.")
+    try:
+        with suppress(_Rehearsal), replacing(output):
+            raise _Rehearsal
+    except OSError as error:
+        raise GmcjaxError(
+            f"Cannot write {output}: {error.strerror}. Choose another place."
+        ) from error
+
+
+def _seed(arguments: Namespace) -> int:
+    seed = resolve_seed(arguments.seed)
+    if arguments.seed is None:
+        say(f"To repeat this run, add --seed {seed}.")
+    return seed
+
+
+def _spec(arguments: Namespace) -> dict[str, Any] | None:
+    return read_spec(arguments.spec) if arguments.spec else None
+
+
+def _states_margins(spec: dict[str, Any] | None) -> bool:
+    return any(isinstance(entry, dict) and "dist" in entry for entry in (spec or {}).values())
+
+
+def _table(
+    arguments: Namespace, spec: dict[str, Any] | None, keep_text: bool = False
+) -> pd.DataFrame:
+    stated = {n: e.get("levels") for n, e in (spec or {}).items() if isinstance(e, dict)}
+    levels = {n: list(map(str, own)) for n, own in stated.items() if isinstance(own, list | tuple)}
+    table = read_table(arguments.table, say, levels=levels, **_given(arguments, *READING))
+    return table if keep_text or format_of(arguments.table) != "text" else with_numbers(table)
+
+
+def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def _fit_mixture(
+    arguments: Namespace, table: pd.DataFrame, spec: dict[str, Any] | None, seed: int
+) -> Any:
+    fitted = gx.fit_gmc(table, spec, seed=seed, **_given(arguments, *SAMPLING))
+    say(_as_text(fitted.kinds))
+    say(replace(fitted.diagnose(), remedy=f"Run again with --sweeps {4 * fitted.sweeps}."))
+    return fitted
+
+
+def _saved_fit(arguments: Namespace, path: Path) -> Any:
+    if unused := _given(arguments, "spec", *SAMPLING):
+        raise GmcjaxError(f"--{next(iter(unused))} cannot change a saved fit. Leave it out.")
+    fitted = gx.load(path)
+    say(fitted.diagnose())
+    return fitted
+
+
+def _mixture(fitted: Any) -> Any:
+    if not hasattr(fitted, "impute"):
+        raise GmcjaxError("This fit has stated margins, and cannot fill gaps. Fit with no --spec.")
+    return fitted
+
+
+def _as_text(kinds: pd.DataFrame) -> str:
+    """Lay the kinds out flush left, which is easier to read than pandas' flush right."""
+    rows = [("column", "kind", "gaps", "why")]
+    rows += [(str(k.Index), k.kind, f"{k.gaps:,}", k.reason) for k in kinds.itertuples()]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _write(table: pd.DataFrame, output: Path | None) -> None:
+    if output is None:
+        table.to_csv(sys.stdout, index=False, lineterminator="\n")
+        sys.stdout.flush()
+    else:
+        write_table(table, output)
+        say(f"Wrote {len(table):,} rows to {output}.")

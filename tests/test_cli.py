@@ -1,0 +1,173 @@
+"""The commands, as a user types them."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import openpyxl
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+import gmcjax as gx
+from gmcjax import cli
+from tests.tables.samples import QUICK, survey
+
+SPEC = Path(__file__).parents[1] / "models" / "confounded.toml"
+RUN = " ".join(f"--{name} {value}" for name, value in QUICK.items()) + " --seed 0"
+TABLE = survey().replace("Rome", "=1+1")
+CLEAN = TABLE.to_csv(index=False, float_format="%.2f", lineterminator="\n")
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("t.csv").write_text(CLEAN, encoding="utf-8")
+    Path("model.toml").write_bytes(SPEC.read_bytes())
+
+    def run(line, code=0):
+        try:
+            returned = cli.run(line.split())
+        except SystemExit as stop:
+            returned = stop.code
+        printed = capsys.readouterr()
+        assert returned == code, printed.err
+        return printed
+
+    return run
+
+
+def as_text(source):
+    return pd.read_csv(source, dtype=str, keep_default_na=False)
+
+
+def test_impute_stacks_copies_in_which_observed_cells_keep_their_spelling(run):
+    printed = run(f"impute t.csv -m 3 -o out.csv {RUN}")
+    assert not printed.out
+    assert "its name marks an identifier" in printed.err
+    assert printed.err.count("Not converged") == 1
+    before, after = as_text("t.csv"), as_text("out.csv")
+    assert after.pop("imputation").tolist() == [i for i in "123" for _ in range(64)]
+    assert (after != "").all().all()
+    stacked = pd.concat([before] * 3, ignore_index=True)
+    assert_frame_equal(after.where(stacked != "", ""), stacked)
+
+
+def test_a_european_file_with_a_title_gives_the_same_output_as_the_clean_one(run):
+    messy = TABLE.to_csv(sep=";", decimal=",", na_rep="N/A", float_format="%.2f", index=False)
+    Path("messy.csv").write_text("Wave 2;;;;\n\n" + messy, encoding="utf-8-sig", newline="\r\n")
+    clean = run(f"impute t.csv {RUN}").out
+    assert run(f"impute messy.csv {RUN}").out == clean
+    assert run(f"impute t.csv {RUN} --seed 1").out != clean
+
+
+@pytest.mark.parametrize(
+    ("suffix", "write", "read"),
+    [
+        ("xlsx", "to_excel", lambda path: pd.read_excel(path, dtype={"id": str})),
+        ("parquet", "to_parquet", pd.read_parquet),
+    ],
+)
+def test_every_format_gives_the_same_fills(run, suffix, write, read):
+    getattr(survey(), write)(f"t.{suffix}", index=False)
+    survey().to_csv("t.tsv", sep="\t", index=False)
+    expected = pd.read_csv(io.StringIO(run(f"impute t.tsv -m 2 {RUN}").out), dtype={"id": str})
+    for source in ("t.tsv", f"t.{suffix}"):
+        run(f"impute {source} -m 2 -o out.{suffix} {RUN}")
+        assert_frame_equal(read(f"out.{suffix}"), expected, check_dtype=False)
+
+
+def test_synthetic_rows_have_no_identifier_and_no_formula(run):
+    assert "not modelled: id." in run(f"synthesize t.csv -n 40 -o out.xlsx {RUN}").err
+    header, *rows = openpyxl.load_workbook("out.xlsx").active.rows
+    assert [cell.value for cell in header] == ["age", "income", "smoker", "town"]
+    assert len(rows) == 40
+    assert {row[3].data_type for row in rows if row[3].value == "=1+1"} == {"s"}
+
+
+def test_a_spec_file_is_obeyed(run):
+    Path("spec.json").write_text(json.dumps({"age": {"fill": False}}))
+    filled = pd.read_csv(io.StringIO(run(f"impute t.csv -m 1 --spec spec.json {RUN}").out))
+    assert filled.columns[filled.isna().any()].tolist() == ["age"]
+
+
+def test_a_saved_fit_fills_synthesizes_and_reports(run):
+    run(f"fit t.csv -o fit.nc {RUN}")
+    assert gx.load("fit.nc").table is None
+    Path("new.csv").write_text("town,id,age,income,smoker\nBern,007,70,,no\n,008,20,3.10,yes\n")
+    assert "'Bern' (line 2) is not one of its levels" in run("impute new.csv --fit fit.nc", 1).err
+    filled = as_text(io.StringIO(run("impute new.csv --fit fit.nc -m 1 --unseen gap").out))
+    assert (filled != "").all().all()
+    assert [filled["town"][0], filled["id"][0], filled["income"][1]] == ["Bern", "007", "3.10"]
+    assert len(as_text(io.StringIO(run("synthesize fit.nc -n 5").out))) == 5
+    run("report fit.nc -o report.html")
+    assert "saved without its rows" in Path("report.html").read_text(encoding="utf-8")
+
+
+def test_simulate_gives_what_the_library_does(run):
+    printed = run("simulate model.toml -n 50 --do X=1")
+    seed = int(printed.err.split("--seed ")[1].strip(".\n"))
+    expected = gx.CopulaModel.from_file(SPEC).simulate(50, seed=seed, do={"X": 1})
+    assert_frame_equal(pd.read_csv(io.StringIO(printed.out)), expected, check_dtype=False)
+
+
+def test_describe_lists_the_kinds(run):
+    rows = [line.split()[:2] for line in run("describe t.csv").out.splitlines()[1:]]
+    assert [kind for _, kind in rows] == ["ignore", "count", "continuous", "binary", "nominal"]
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("impute absent.csv -o out.csv", 1, "absent.csv: No such file"),
+        ("impute t.csv -o ./t.csv", 1, "would overwrite the input"),
+        ("impute t.csv -o nowhere/out.csv", 1, "there is no folder"),
+        ("impute t.csv -o out.sav", 1, "must end in .csv"),
+        ("impute t.csv -m 20000 -o out.xlsx", 1, "a worksheet holds"),
+        ("impute t.csv --spec model.toml", 1, "'dist' states a margin"),
+        ("impute t.csv --fit t.csv", 1, "as a saved fit"),
+        ("impute t.csv -m 0", 2, "a whole number of 1 or more"),
+        ("fit t.csv -o out.csv", 1, "writes a .nc file"),
+        ("report t.csv -o out.html", 1, "as a saved fit"),
+        ("simulate model.toml --do X", 2, "NAME=VALUE"),
+        ("simulate model.toml --do X=1 --do X=0", 1, "twice"),
+        ("simulate model.toml --do W=1 -o out.csv", 1, "'W'"),
+        ("", 2, "COMMAND"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_leaves_no_file(run, line, code, message):
+    assert message in run(line, code).err
+    assert sorted(path.name for path in Path().iterdir()) == ["model.toml", "t.csv"]
+    assert Path("t.csv").read_text(encoding="utf-8") == CLEAN
+
+
+def test_the_column_that_numbers_the_copies_never_replaces_a_users(run):
+    Path("t.csv").write_text(CLEAN.replace("town", "imputation"), encoding="utf-8")
+    assert "a column called 'imputation'" in run("impute t.csv", 1).err
+
+
+def test_an_interrupted_write_leaves_the_old_file(run, monkeypatch):
+    def interrupt(table, path, **options):
+        path.write_text("half")
+        raise KeyboardInterrupt
+
+    Path("out.csv").write_text("old")
+    monkeypatch.setattr(pd.DataFrame, "to_csv", interrupt)
+    run("describe t.csv -o out.csv", 130)
+    assert Path("out.csv").read_text() == "old"
+    assert len(list(Path().iterdir())) == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems place the cache otherwise.")
+def test_the_program_caches_compiled_code_in_the_users_folder(tmp_path):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_COMPILATION")}
+    environment |= {"XDG_CACHE_HOME": str(tmp_path)}
+    environment |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    command = [sys.executable, "-m", "gmcjax", "simulate", SPEC, "-n", "3", "--seed", "0"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    assert (len(done.stdout.splitlines()), done.stderr) == (4, "")
+    # JAX records the times of use only when the cache has a size cap.
+    assert list(tmp_path.glob("gmcjax/jax/*-atime"))
