@@ -39,7 +39,7 @@ def given_table(
 
 
 def with_given(schema: Schema, numbers: Matrix, known: pd.DataFrame) -> pd.DataFrame:
-    """Build synthetic rows in which given numbers stand as they are, neither rounded nor clipped."""
+    """Build synthetic rows in which given numbers stand as they are, not rounded or clipped."""
     table = schema.build(numbers)
     for j in range(table.shape[1]):
         built, own = table.iloc[:, j], known.iloc[:, j]

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
+from jax.custom_batching import sequential_vmap
 from numpyro.infer.mcmc import MCMCKernel
 
 from gmcjax.errors import GmcjaxError
@@ -68,8 +69,12 @@ class GMCKernel(MCMCKernel):
         return jax.vmap(one)(rng_key) if batched else one(rng_key)
 
     def sample(self, state: KernelState, *unused: Any, **unnamed: Any) -> KernelState:
-        if state.rng_key.ndim > 1:
-            return jax.vmap(self.sample)(state)
+        step = self._step
+        if jax.default_backend() == "cpu":
+            step = sequential_vmap(step)  # Faster there, and LAPACK's batches stay small.
+        return jax.vmap(step)(state) if state.rng_key.ndim > 1 else step(state)
+
+    def _step(self, state: KernelState) -> KernelState:
         chains = self._chains
         now, later = jax.random.split(jax.random.wrap_key_data(state.rng_key, impl=GENERATOR))
         data = cells_in_blocks(chains.cells, chains.shape), chains.options.hyperparameters()

@@ -109,7 +109,7 @@ class Margin:
         inset = np.where((bottom == top) & (mass < 1.5) & (not scale.levels), mass / 2, 0)
         goes_on = [False, False]
         for end, inner, bound in [(0, 1, scale.low), (-1, -2, scale.high)]:
-            if len(mass) > 1 and not scale.levels and (bottom, top)[end][end] != bound:
+            if len(mass) > 1 and not scale.levels and (top, bottom)[end][end] != bound:
                 # Rounding ties a few values anywhere, while a ceiling or a rating's end piles up.
                 tapers = len(mass) > 10 and mass[end] <= max(3, min(mass[inner], mass.sum() / 100))
                 goes_on[end] = bool(bottom[end] < top[end] or mass[end] < 1.5 or tapers)
@@ -214,7 +214,11 @@ class Margin:
         body, origin = np.interp(even, self.scores, self.values), self.scale.low
         if -np.inf < origin < self.values[0] and np.ptp(logs := np.log(body - origin)) > 0:
             plain, logged = (1 - np.corrcoef(even, y)[0, 1] for y in (body, logs))
-            if logged < plain / 2:
+            # A log-normal upper tail is long, so it needs clear evidence. A lower one is also
+            # taken where a straight tail would pile values up at the bound.
+            reach = probes[-1] - (heights[-1] - origin) / np.polyfit(probes, heights, 1)[0]
+            piles_up = ndtr(reach) > 0.02 * ndtr(probes[-1])
+            if logged < plain / 2 if end else logged < plain or piles_up:
                 return Tail(end, probes, np.log(heights - origin), origin)
         return Tail(end, probes, heights, None)
 

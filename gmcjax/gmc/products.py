@@ -64,4 +64,5 @@ class MarginDraws:
         return pd.DataFrame(ends.T, self.values.rename(self.name), ["low", "median", "high"])
 
     def __repr__(self) -> str:
-        return f"P({self.name} <= value), with a 95% band:\n{self.band().assign(observed=self.observed)}"
+        table = self.band().assign(observed=self.observed)
+        return f"P({self.name} <= value), with a 95% band:\n{table}"

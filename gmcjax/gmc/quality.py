@@ -39,15 +39,16 @@ class Quality:
     def __repr__(self) -> str:
         gaps = {"Margins": self.margins, "Pairwise associations": self.association}
         lines = [
-            f"{what} differ by {gap.mean():.3f} on average, and most for {gap.idxmax()}: {gap.max():.3f}."
+            f"{what} differ by {gap.mean():.3f} on average, "
+            f"and most for {gap.idxmax()}: {gap.max():.3f}."
             for what, gap in gaps.items()
             if len(gap)
         ]
         return "\n".join(
             [
                 *lines,
-                f"A classifier tells real from synthetic rows with an AUC of {self.classifier_auc:.3f} "
-                "(0.5 is guessing).",
+                f"A classifier tells real from synthetic rows with an AUC of "
+                f"{self.classifier_auc:.3f} (0.5 is guessing).",
                 f"{self.copied:.1%} of synthetic rows equal a real row, and {self.repeated:.1%} of "
                 "real rows equal another one. This is no guarantee of privacy.",
             ]

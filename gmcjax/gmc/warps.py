@@ -55,7 +55,7 @@ def rewarp(x: Values, old: Array | np.ndarray, new: Array | np.ndarray) -> Value
 
 
 def all_knots(knots: Knots, latent: int) -> Float[Array, "latent knot"]:
-    """Add identity warps for the utilities. One array for all entries keeps row loops vectorised."""
+    """Add identity warps for the utilities. One array for all keeps row loops vectorised."""
     return jnp.concatenate([knots, np.tile(GRID, (latent - len(knots), 1))])
 
 

@@ -1,0 +1,53 @@
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+from gmcjax.numerics import draws
+from gmcjax.numerics.noise import Noise
+from tests.oracles import assert_follows, assert_shares
+
+N = 20_000
+U = draws.open_uniform(draws.new_key(0), (N,))
+INTERVALS = [(-1e4, 1e4), (-1, 0.5), (4, 1e4), (8, 9), (40, 41), (-1e4, -40), (2, 2.05), (11.5, 12)]
+
+
+@pytest.mark.parametrize(("low", "high"), INTERVALS)
+def test_truncated_normals_are_sound_in_far_tails(low, high):
+    x = jax.jit(draws.truncated_normal)(
+        U, np.float32(1), np.float32(2), 1.0 + 2 * low, 1.0 + 2 * high
+    )
+    assert_follows(x, stats.truncnorm(low, high, 1, 2).cdf)
+
+
+@pytest.mark.parametrize(("low", "high"), [*INTERVALS, (3, 3.001)])
+def test_the_mass_of_an_interval(low, high):
+    low, high = np.float32([low, high])
+    exact = stats.norm.logpdf(middle := np.clip(0.0, low, high)) - stats.truncnorm(
+        low, high
+    ).logpdf(middle)
+    assert jax.jit(draws.log_normal_mass)(0.0, 1.0, low, high) == pytest.approx(exact, 1e-5, 1e-5)
+
+
+@jax.jit
+def both_gammas(key, shape):
+    return draws.log_gamma(key, shape), Noise(key, 11 * N).log_gamma(shape)
+
+
+@pytest.mark.parametrize("shape", [0.002, 0.5, 1, 7.5, 1e6])
+def test_gammas_of_any_shape(shape):
+    for logs in both_gammas(draws.new_key(1), np.full(N, shape, "f4")):
+        assert_follows(logs, stats.loggamma(shape).cdf)
+
+
+def test_noise_never_hands_out_a_number_twice():
+    noise = Noise(draws.new_key(0), reserve=10)
+    numbers = np.concatenate([noise.uniform(size) for size in (4, 4, 4, 30, 4)])
+    assert len(set(numbers.tolist())) == 46
+
+
+def test_picks_follow_their_logits():
+    logit = np.float32([-1000, -1001, -np.inf, -999.5])
+    picked = np.asarray(jax.jit(draws.pick)(U, np.tile(logit[:, None], N)))
+    assert 2 not in picked
+    assert_shares(picked - (picked > 2), np.exp([0, -1, 0.5]))
