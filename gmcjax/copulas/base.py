@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import combinations
 from typing import Any, ClassVar, NamedTuple
 
@@ -15,7 +14,7 @@ from jaxtyping import Float
 from gmcjax.arguments import listing, resolve_seed, whole_number
 from gmcjax.errors import GmcjaxError
 from gmcjax.numerics.domains import CORRELATION, Domain
-from gmcjax.numerics.precision import in_float64
+from gmcjax.numerics.precision import in_float64, nestable_jit
 from gmcjax.numerics.scores import Rows, normal_cdf, score_from_quantile
 
 Slot = str | tuple[int, int]  # A shared parameter's name, or the two members of a correlation.
@@ -29,6 +28,13 @@ class Step(NamedTuple):
     noise: Rows  # The normal score of its conditional CDF.
     log_density: Rows  # Of its quantile, given theirs.
     state: Any
+
+
+class Stock(NamedTuple):
+    """Independent standard draws: an exponential for each member and one more, and a normal."""
+
+    exponentials: Float[Any, "draw row"]
+    normal: Float[Any, " row"]
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,7 @@ class Copula:
     typical: ClassVar[Mapping[str, float]] = {}  # Where a fit centres each shared parameter.
 
     def __init_subclass__(cls) -> None:
+        jax.tree_util.register_static(cls)
         if vars(cls).get("name"):
             FAMILIES.setdefault(cls.name, cls)
 
@@ -66,6 +73,10 @@ class Copula:
         """Invert `observe`: return the score that has this noise, and the next state."""
         raise NotImplementedError
 
+    def draw_jointly(self, stock: Stock, params: Params) -> list[Rows]:
+        """Optional, and faster than `draw`: return every member's score."""
+        raise NotImplementedError
+
     def slots(self) -> dict[Slot, Domain]:
         """Return every parameter, with the pairs in the order (0, 1), (0, 2), ..., (1, 2), ...."""
         pairs = combinations(range(self.size), 2) if self.pairwise else ()
@@ -79,6 +90,15 @@ class Copula:
             _, log_density, state = self.observe(state, member, score, params)
             total += log_density
         return total, state
+
+    def draw_all(self, noise: Mapping[int, Rows], params: Params) -> list[Rows]:
+        """Return the members' scores, drawn in the order of `noise`."""
+        (first, score), *later = noise.items()
+        scores, state = [score], self.begin(first, score, params)
+        for member, own in later:
+            score, state = self.draw(state, member, own, params)
+            scores.append(score)
+        return scores
 
     @in_float64
     def log_density(self, u: Float[ArrayLike, "*row member"], **params: Any) -> Any:
@@ -110,9 +130,8 @@ class Copula:
                 f"not {listing(given) or 'none'}."
             )
         rho = given.get("rho", [])
-        rho = (
-            list(rho) if isinstance(rho, list | tuple) or (self.size > 2 and np.ndim(rho)) else [rho]
-        )
+        is_listed = isinstance(rho, list | tuple) or (self.size > 2 and np.ndim(rho))
+        rho = list(rho) if is_listed else [rho]
         if len(rho) != (pairs := len(slots) - len(shared)):
             raise GmcjaxError(f"rho needs {pairs} correlations, one per pair, not {len(rho)}.")
         values = [jnp.asarray(x, float) for x in (*rho, *(given[name] for name in shared))]
@@ -147,13 +166,13 @@ def _by_slot(copula: Copula, values: Sequence[Rows]) -> Params:
     return dict(zip(copula.slots(), values, strict=True))
 
 
-@partial(jax.jit, static_argnums=0)
+@nestable_jit
 def _log_density(copula: Copula, u: Rows, values: Sequence[Rows]) -> Rows:
     scores = jnp.broadcast_arrays(*jnp.moveaxis(score_from_quantile(u), -1, 0), *values)
     return copula.absorb(dict(enumerate(scores[: copula.size])), _by_slot(copula, values))[0]
 
 
-@partial(jax.jit, static_argnums=0)
+@nestable_jit
 def _h(copula: Copula, u: Rows, v: Rows, values: Sequence[Rows]) -> Rows:
     params, (u, v, *_) = _by_slot(copula, values), jnp.broadcast_arrays(u, v, *values)
     state = copula.begin(1, score_from_quantile(v), params)
@@ -161,11 +180,7 @@ def _h(copula: Copula, u: Rows, v: Rows, values: Sequence[Rows]) -> Rows:
     return jnp.where((u == 0) | (u == 1), u, inner)
 
 
-@partial(jax.jit, static_argnums=0)
+@nestable_jit
 def _sample(copula: Copula, noise: Rows, values: Sequence[Rows]) -> Rows:
-    params = _by_slot(copula, values)
-    scores, state = [noise[0]], copula.begin(0, noise[0], params)
-    for member in range(1, copula.size):
-        score, state = copula.draw(state, member, noise[member], params)
-        scores.append(score)
+    scores = copula.draw_all(dict(enumerate(noise)), _by_slot(copula, values))
     return normal_cdf(jnp.stack(scores, axis=-1))

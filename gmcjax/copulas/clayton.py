@@ -5,8 +5,10 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax.nn import softplus
 
-from gmcjax.copulas.base import Copula, Params, Step
+from gmcjax.copulas.base import Copula, Params, Step, Stock
+from gmcjax.copulas.frailty import frailty_scores
 from gmcjax.numerics.domains import POSITIVE, Domain
+from gmcjax.numerics.quantiles import log_gamma_from_score
 from gmcjax.numerics.scores import Rows, last_score, log_expm1, normal_log_cdf, score_from_log_cdf
 
 State = tuple[int, Rows]
@@ -37,6 +39,13 @@ class Clayton(Copula):
         rise = _minus_log(noise) / (1 / theta + seen)
         log_u = -softplus(level + log_expm1(rise)) / theta
         return score_from_log_cdf(log_u), (seen + 1, level + rise)
+
+    def draw_jointly(self, stock: Stock, params: Params) -> list[Rows]:
+        def score_at(log_t: Rows, theta: Rows) -> Rows:
+            return score_from_log_cdf(-softplus(log_t) / theta)
+
+        theta = params["theta"]
+        return frailty_scores(score_at, stock, log_gamma_from_score(stock.normal, 1 / theta), theta)
 
 
 def _minus_log(score: Rows) -> Rows:

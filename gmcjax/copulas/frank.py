@@ -12,13 +12,15 @@ import jax
 import jax.numpy as jnp
 from jax.nn import log_sigmoid, softplus
 
-from gmcjax.copulas.base import Copula, Params, Step
+from gmcjax.copulas.base import Copula, Params, Step, Stock
+from gmcjax.copulas.frailty import frailty_scores
 from gmcjax.numerics.domains import NON_NEGATIVE, REAL, Domain
 from gmcjax.numerics.roots import find_root
 from gmcjax.numerics.scores import (
     Rows,
     last_score,
     log1mexp,
+    log_expm1,
     normal_cdf,
     score_from_log_cdf,
     score_from_quantile,
@@ -71,11 +73,26 @@ class Frank(Copula):
             residual = partial(_residual, state.seen)
             start = logit_v + math.log(state.seen) * state.r * w
             logit_v = find_root(residual, start, logit_w, state.r, state.log_rest)
-        log_p = log1mexp(-theta)
-        u = softplus(log_p + logit_v - softplus(logit_v - theta)) / theta
-        rest = softplus(theta + log_p + log_sigmoid(-logit_v)) / theta
-        score = jnp.where(u < 0.5, 1, -1) * score_from_quantile(jnp.where(u < 0.5, u, rest))
-        return score, _advance(state, logit_v)
+        return _score(logit_v, theta), _advance(state, logit_v)
+
+    def draw_jointly(self, stock: Stock, params: Params) -> list[Rows]:
+        def score_at(log_t: Rows, theta: Rows) -> Rows:
+            return _score(jnp.where(log_t < -40, -log_t, -log_expm1(jnp.exp(log_t))), theta)
+
+        # The logarithmic frailty is a mixture of geometric ones (Kemp, 1981).
+        theta = _strength(params)
+        power = theta * normal_cdf(stock.normal)
+        trials = -stock.exponentials[-1] / jnp.log1p(-jnp.exp(-jnp.minimum(power, 50)))
+        log_v = jnp.log(jnp.floor(1 + trials)) + jnp.maximum(power - 50, 0)
+        first, *later = frailty_scores(score_at, stock, log_v, theta)
+        return [jnp.where(params["theta"] < 0, -first, first), *later]
+
+
+def _score(logit_v: Rows, theta: Rows) -> Rows:
+    log_p = log1mexp(-theta)
+    u = softplus(log_p + logit_v - softplus(logit_v - theta)) / theta
+    rest = softplus(theta + log_p + log_sigmoid(-logit_v)) / theta
+    return jnp.where(u < 0.5, 1, -1) * score_from_quantile(jnp.where(u < 0.5, u, rest))
 
 
 def _strength(params: Params) -> Rows:

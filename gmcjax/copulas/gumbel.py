@@ -10,8 +10,10 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 from jax.nn import softplus
+from jax.scipy.special import xlogy
 
-from gmcjax.copulas.base import Copula, Params, Step
+from gmcjax.copulas.base import Copula, Params, Step, Stock
+from gmcjax.copulas.frailty import PIECES, frailty_scores
 from gmcjax.numerics.domains import Domain
 from gmcjax.numerics.roots import find_root
 from gmcjax.numerics.scores import (
@@ -19,10 +21,12 @@ from gmcjax.numerics.scores import (
     last_score,
     log_expm1,
     log_exponential_from_score,
+    normal_cdf,
     normal_log_cdf,
     score_from_log_cdf,
     score_from_log_exponential,
 )
+from gmcjax.numerics.tabulate import tabulated
 
 State = tuple[int, Rows]
 
@@ -65,6 +69,29 @@ class Gumbel(Copula):
         )
         log_e = log_x + log_expm1(theta * rise) / theta
         return -score_from_log_exponential(log_e), (seen + 1, log_x + rise)
+
+    def draw_jointly(self, stock: Stock, params: Params) -> list[Rows]:
+        def score_at(log_t: Rows, theta: Rows) -> Rows:
+            return -score_from_log_exponential(log_t / theta)
+
+        theta = params["theta"]
+        log_v = tabulated(_kanter, stock.normal, theta, pieces=PIECES // 4)
+        log_v -= (theta - 1) * jnp.log(stock.exponentials[-1])
+        return frailty_scores(score_at, stock, log_v, theta)
+
+
+def _kanter(noise: Rows, theta: Rows) -> Rows:
+    """Return the uniform angle's part in the log of a positive stable variable (Kanter, 1975)."""
+    u, rest = normal_cdf(noise), normal_cdf(-noise)
+
+    def sine(share: Rows | float) -> Rows:
+        return jnp.sin(jnp.pi * jnp.minimum(share * u, 1 - share + share * rest))
+
+    return (
+        jnp.log(sine(1 / theta))
+        - theta * jnp.log(sine(1.0))
+        + xlogy(theta - 1, sine(1 - 1 / theta))
+    )
 
 
 def _residual(

@@ -1,8 +1,10 @@
 """The Student-t copula: given m members, the next is Student-t with df + m degrees of freedom."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 import jax.numpy as jnp
+from jax import lax
 
 from gmcjax.copulas.base import Copula, Params, Step
 from gmcjax.copulas.gaussian import Chain, Link, first_link, next_row
@@ -26,22 +28,60 @@ class StudentT(Copula):
 
     def observe(self, state: Chain, member: int, score: Rows, params: Params) -> Step:
         df = params["df"]
-        centre, row = next_row(state, member, params)
-        latent, spread = _latent(score, df), _spread(state, df)
-        white = (latent - centre) / row[-1]
-        log_density = (
-            t_log_density(white / spread, df + len(state))
-            - jnp.log(spread * row[-1])
-            - t_log_density(latent, df)
-        )
-        noise = score_from_t(white / spread, df + len(state))
-        return Step(noise, log_density, (*state, Link(member, row, white)))
+        latent = _latent(score, df)
+        standard, log_density, after = _take(state, member, latent, params)
+        noise = score_from_t(standard, df + len(state))
+        return Step(noise, log_density - t_log_density(latent, df), after)
+
+    def absorb(self, scores: Mapping[int, Rows], params: Params) -> tuple[Rows, Chain]:
+        # One call for all members, so that the quantile solver is compiled once.
+        df = params["df"]
+        stacked = jnp.stack(jnp.broadcast_arrays(df, *scores.values())[1:])
+        latents = _latent(stacked if jnp.ndim(df) else stacked.ravel(), df).reshape(stacked.shape)
+        joint, state = joint_log_density(dict(zip(scores, latents, strict=True)), params)
+        return joint - t_log_density(latents, df).sum(0), state
 
     def draw(self, state: Chain, member: int, noise: Rows, params: Params) -> tuple[Rows, Chain]:
         df = params["df"]
-        centre, row = next_row(state, member, params)
-        white = _spread(state, df) * t_from_score(noise, df + len(state))
-        return score_from_t(centre + row[-1] * white, df), (*state, Link(member, row, white))
+        latent, after = _place(state, member, t_from_score(noise, df + len(state)), params)
+        return score_from_t(latent, df), after
+
+    def draw_all(self, noise: Mapping[int, Rows], params: Params) -> list[Rows]:
+        # As `draw`, with loops over the members so that each solver is compiled once.
+        df, (first, *later) = params["df"], noise
+        stacked = jnp.stack(jnp.broadcast_arrays(df, *noise.values())[1:])
+        standard = lax.map(lambda x: _latent(x[0], df + x[1]), (stacked, jnp.arange(len(noise))))
+        latents, state = [], first_link(first, standard[0])
+        for member, own in zip(later, standard[1:], strict=True):
+            latent, state = _place(state, member, own, params)
+            latents.append(latent)
+        return [noise[first], *lax.map(lambda t: score_from_t(t, df), jnp.stack(latents))]
+
+
+def joint_log_density(latents: Mapping[int, Rows], params: Params) -> tuple[Rows, Chain]:
+    """Return the multivariate Student-t log density of the members' latent variables."""
+    (first, latent), *later = latents.items()
+    total, state = t_log_density(latent, params["df"]), first_link(first, latent)
+    for member, latent in later:
+        _, log_density, state = _take(state, member, latent, params)
+        total += log_density
+    return total, state
+
+
+def _take(state: Chain, member: int, latent: Rows, params: Params) -> tuple[Rows, Rows, Chain]:
+    """Return a latent standardised by its conditional law, its log density, and the next state."""
+    centre, row = next_row(state, member, params)
+    white, spread = (latent - centre) / row[-1], _spread(state, params["df"])
+    log_density = t_log_density(white / spread, params["df"] + len(state))
+    after = (*state, Link(member, row, white))
+    return white / spread, log_density - jnp.log(spread * row[-1]), after
+
+
+def _place(state: Chain, member: int, standard: Rows, params: Params) -> tuple[Rows, Chain]:
+    """Invert `_take`."""
+    centre, row = next_row(state, member, params)
+    white = _spread(state, params["df"]) * standard
+    return centre + row[-1] * white, (*state, Link(member, row, white))
 
 
 def _latent(score: Rows, df: Rows) -> Rows:

@@ -106,10 +106,11 @@ def _searched(
 
 def _bernoulli(probs: Rows | None = None, logits: Rows | None = None) -> Counts:
     yes, no = _log_chances(probs, logits)
+    chance = jnp.exp(yes) if probs is None else probs
     return Counts(
         lambda k: Tails(no, yes),
         lambda k: jnp.where(k > 0, yes, no),
-        lambda z: jnp.where(normal_cdf(-z) < (jnp.exp(yes) if probs is None else probs), 1.0, 0.0),
+        lambda z: jnp.where((normal_cdf(-z) < chance) | (chance == 1), 1.0, 0.0),
         1.0,
     )
 

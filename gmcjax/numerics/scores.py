@@ -59,9 +59,12 @@ def normal_log_cdf(z: Rows) -> Rows:
     far = z < -last_score(z)
     tail = normal_cdf(jnp.where(far, 0.0, jnp.where(z < 0, z, -z)))
     distance = jnp.where(far, -z, 1.0)
-    left = jnp.log(jnp.where(far, _mills_ratio(distance), jnp.where(z < 0, tail, 1.0)))
-    left += jnp.where(far, normal_log_density(distance), 0.0)
-    return jnp.where(z < 0, left, jnp.log1p(-tail))
+    # One logarithm serves every case, since it is most of the cost.
+    log = jnp.log(jnp.where(far, _mills_ratio(distance), jnp.where(z < 0, tail, 1 - tail)))
+    series = jnp.zeros_like(tail)
+    for power in range(9, 0, -1):
+        series = tail * (series - 1 / power)
+    return jnp.where(z > 2.1, series, log + jnp.where(far, normal_log_density(distance), 0.0))
 
 
 def _mills_ratio(x: Rows) -> Rows:

@@ -10,25 +10,25 @@ from numpy.polynomial import chebyshev
 
 from gmcjax.numerics.scores import Rows
 
-PIECES, ORDER = 64, 8
-FEWEST_ROWS = 8 * PIECES * ORDER
+ORDER = 8
+ROWS_PER_NODE = 8  # With fewer, a table saves too little.
 TOLERANCE = 1e-9  # On the last Chebyshev coefficient; the error is some 30 times smaller.
 
 _NODES = chebyshev.chebpts1(ORDER)
 _TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(_NODES, ORDER - 1))
 _TO_POWERS = np.linalg.inv(np.vander(_NODES, increasing=True))
-_GRID = (np.arange(PIECES)[:, None] + (_NODES + 1) / 2).ravel()
 
 
-def tabulated(function: Callable[..., Rows], x: Rows, *params: Rows) -> Rows:
+def tabulated(function: Callable[..., Rows], x: Rows, *params: Rows, pieces: int = 64) -> Rows:
     """Return `function(x, *params)`, by interpolation if the rows are many and share `params`.
 
     Where the table is not accurate enough, every row is evaluated in full.
     """
-    if jnp.ndim(x) != 1 or len(x) < FEWEST_ROWS or any(jnp.ndim(p) for p in params):
+    grid = (np.arange(pieces)[:, None] + (_NODES + 1) / 2).ravel()
+    if jnp.ndim(x) != 1 or len(x) < ROWS_PER_NODE * grid.size or any(jnp.ndim(p) for p in params):
         return function(x, *params)
     low = lax.stop_gradient(x.min())
-    width = lax.stop_gradient(x.max() - low + 1e-3) / PIECES
+    width = lax.stop_gradient(x.max() - low + 1e-3) / pieces
 
     # One loop takes the nodes and then the rows, so that `function` is compiled only once.
     def evaluate(carry: Any, points: Rows) -> tuple[Any, Rows]:
@@ -37,11 +37,11 @@ def tabulated(function: Callable[..., Rows], x: Rows, *params: Rows) -> Rows:
         accurate = lax.cond(first, _is_accurate, lambda _: accurate, values)
         return (False, accurate), values
 
-    points = jnp.concatenate([low + width * _GRID, jnp.pad(x, (0, -len(x) % _GRID.size), "edge")])
-    (_, accurate), values = lax.scan(evaluate, (True, False), points.reshape(-1, _GRID.size))
+    points = jnp.concatenate([low + width * grid, jnp.pad(x, (0, -len(x) % grid.size), "edge")])
+    (_, accurate), values = lax.scan(evaluate, (True, False), points.reshape(-1, grid.size))
 
     def interpolate() -> Rows:
-        table = values[0].reshape(PIECES, ORDER)
+        table = values[0].reshape(-1, ORDER)
         powers = (table - table[:, :1]) @ _TO_POWERS.T
         position = (x - low) / width
         piece = position.astype(jnp.int32)
@@ -57,6 +57,6 @@ def tabulated(function: Callable[..., Rows], x: Rows, *params: Rows) -> Rows:
 
 
 def _is_accurate(values: Rows) -> Rows:
-    table = values.reshape(PIECES, ORDER)
+    table = values.reshape(-1, ORDER)
     last = jnp.abs(table @ _TO_CHEBYSHEV[-1])
     return (last < TOLERANCE * jnp.maximum(1, jnp.abs(table[:, 0]))).all()
