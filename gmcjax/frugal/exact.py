@@ -1,20 +1,34 @@
 """Exact, independent rows, drawn in blocks on all cores."""
 
+import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
+from gmcjax.copulas.base import Stock
 from gmcjax.errors import GmcjaxError, SpecError
 from gmcjax.frugal import faults, law
+from gmcjax.numerics.compiling import quick_jit
 from gmcjax.parallel import Crew
-from gmcjax.spec.design import Stated
+from gmcjax.spec.design import Design, Stated
 
 # Rows are padded to one of a few sizes, so that a new n seldom compiles again.
 BLOCK_SIZES = (1024, 8192, 65536)
-NOISE, COVARIATES, POSTERIOR = range(3)
+NOISE, COVARIATES, POSTERIOR, STOCK = range(4)
+
+
+@lru_cache(maxsize=256)
+def _generator(design: Design, order: tuple[str, ...], many: bool) -> Callable[..., law.Named]:
+    def generate(*arguments: Any) -> law.Named:
+        return law.scores_and_values(design, order, *arguments)[1]
+
+    # XLA's defaults compile for a third longer, and then draw faster.
+    return jax.jit(generate) if many else quick_jit(generate)
 
 
 def stream(seed: int, *path: int) -> np.random.Generator:
@@ -35,6 +49,12 @@ def check_size(n: int, columns: int) -> None:
             )
 
 
+def _aligned(*shape: int) -> np.ndarray:
+    """Return an empty array that starts on a 64-byte boundary, which JAX takes without a copy."""
+    room = np.empty(math.prod(shape) + 8)
+    return room[-room.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
+
+
 def draw_rows(
     stated: Stated, order: Sequence[str], n: int, seed: int, fixed: Mapping[str, np.ndarray]
 ) -> Float[np.ndarray, "variable row"]:
@@ -46,7 +66,7 @@ def draw_rows(
     names = [name for name in design.names if name in order]
     size = next((size for size in BLOCK_SIZES if n <= size), BLOCK_SIZES[-1])
     choices = max((c.shape[1] for c in stated.coefs.values() if c.ndim > 1), default=0)
-    table = np.empty((len(names), n))
+    table, generate = np.empty((len(names), n)), _generator(design, order, n > size)
 
     def coefficients(block: int) -> dict[str, np.ndarray]:
         picks = stream(seed, POSTERIOR, block).integers(choices, size=size) if choices else None
@@ -60,23 +80,31 @@ def draw_rows(
             if name in order
         }
 
+    jointly = law.draws_jointly(design)
+    drawn = [n for n in order if (not jointly if n in design.members else n not in fixed)]
+
+    def noise(block: int) -> dict[str, np.ndarray]:
+        streams = {name: stream(seed, NOISE, design.names.index(name), block) for name in drawn}
+        return {name: own.standard_normal(out=_aligned(size)) for name, own in streams.items()}
+
+    def stock(block: int) -> Stock | None:
+        if not jointly:
+            return None
+        exponentials = _aligned(len(design.members) + 1, size)
+        for index, row in enumerate(exponentials):
+            stream(seed, STOCK, index + 1, block).standard_exponential(out=row)
+        return Stock(
+            exponentials, stream(seed, STOCK, 0, block).standard_normal(out=_aligned(size))
+        )
+
     def fill(block: int) -> bool:
-        noise = {
-            name: stream(seed, NOISE, design.names.index(name), block).standard_normal(size)
-            if name not in fixed or name in design.members
-            else blank
-            for name in order
-        }
-        values = compiled(coefficients(block), noise, constants(block))
+        values = generate(coefficients(block), noise(block), constants(block), stock(block))
         rows = table[:, block * size : (block + 1) * size]
         for row, name in zip(rows, names, strict=True):
             row[:] = np.broadcast_to(values[name], size)[: len(row)]
         return bool(np.isfinite(rows).all())
 
-    blank = np.zeros(size)
     with jax.enable_x64(True), Crew() as crew:
-        shapes = (coefficients(0), dict.fromkeys(order, blank), constants(0))
-        compiled = law.generate.lower(design, order, *shapes).compile()
         sound = crew.map(fill, range(-(-n // size)))
     if not all(sound):
         block = sound.index(False)

@@ -31,7 +31,7 @@ def check_constants(stated: Stated) -> None:
 def check_rows(
     stated: Stated, order: Sequence[str], values: Columns, skip: Iterable[str] = ()
 ) -> None:
-    """Raise at the first fault in these rows. Parameters that need other columns are passed over."""
+    """Raise at the first fault in these rows. Parameters that need other columns are skipped."""
     design, skipped = stated.design, set(skip)
     for index, name in enumerate(order):
         variable = design[name]

@@ -3,20 +3,20 @@
 A parameter outside its domain makes its row NaN. `faults.py` then finds the cause.
 """
 
-from collections.abc import Collection, Iterable, Mapping
-from functools import partial, reduce
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from operator import and_
 from typing import Any
 
-import jax
 import jax.numpy as jnp
+from jaxtyping import Float
 
 from gmcjax.copulas import boxes
-from gmcjax.copulas.base import Slot
+from gmcjax.copulas.base import Copula, Slot, Stock
 from gmcjax.numerics.scores import Rows
-from gmcjax.spec.design import Design, Predictor, Variable
+from gmcjax.spec.design import Design, Predictor, Variable, used_by
 
-Named = Mapping[str, Rows]
+Named = Mapping[str, Float[Any, "*#row"]]  # NumPy or JAX arrays, by name.
 
 
 def _parameter(predictor: Predictor, coefs: Named, values: Named) -> Rows:
@@ -38,39 +38,68 @@ def _apply(variable: Variable, method: str, x: Rows, coefs: Named, values: Named
     return jnp.where(sound, getattr(variable.family, method)(x, **params), jnp.nan)
 
 
+def draws_jointly(design: Design) -> bool:
+    """Tell whether the copula can take its fast path.
+
+    That path lets the parameters move even the first member, so none may depend on a treatment.
+    """
+    has_one = design.copula and type(design.copula).draw_jointly is not Copula.draw_jointly
+    return bool(has_one) and not used_by(design.ties)
+
+
 def scores_and_values(
-    design: Design, order: tuple[str, ...], coefs: Named, noise: Named, fixed: Named
+    design: Design,
+    order: tuple[str, ...],
+    coefs: Named,
+    noise: Named,
+    fixed: Named,
+    stock: Stock | None = None,
 ) -> tuple[dict[str, Rows], dict[str, Rows]]:
     """Turn independent standard normals into each variable's normal score and value.
 
     A variable in `fixed` takes that value and keeps its score, so all arms share their noise.
     """
-    scores: dict[str, Rows] = {}
+    scores: dict[str, Rows] = dict(noise)
     values: dict[str, Rows] = {}
-    state: Any = None
+    members = _member_scores(design, order, coefs, noise, stock, values)
     for name in order:
-        score = noise[name]
-        earlier = [other for other in scores if other in design.members]
-        if design.copula is not None and name in design.members and earlier:
-            params = tie_values(design.ties_among([*earlier, name]), coefs, values)
-            # The first member needs no parameter, so one that descends from it can wait till now.
-            if len(earlier) == 1:
-                first = design.members.index(earlier[0])
-                state = design.copula.begin(first, scores[earlier[0]], params)
-            score, state = design.copula.draw(state, design.members.index(name), score, params)
-        scores[name] = score
+        if name in design.members:
+            scores[name] = next(members)
         if name in fixed:
             values[name] = fixed[name]
         else:
-            values[name] = _apply(design[name], "value", score, coefs, values)
+            values[name] = _apply(design[name], "value", scores[name], coefs, values)
     return scores, values
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def generate(
-    design: Design, order: tuple[str, ...], coefs: Named, noise: Named, fixed: Named
-) -> dict[str, Rows]:
-    return scores_and_values(design, order, coefs, noise, fixed)[1]
+def _member_scores(
+    design: Design,
+    order: tuple[str, ...],
+    coefs: Named,
+    noise: Named,
+    stock: Stock | None,
+    values: Named,
+) -> Iterator[Rows]:
+    """Yield the members' scores in turn, while the caller adds to `values`."""
+    copula, place = design.copula, design.members.index
+    assert copula is not None
+    tied = [name for name in order if name in design.members]
+
+    def params(names: Sequence[str]) -> dict[Slot, Rows]:
+        return tie_values(design.ties_among(names), coefs, values)
+
+    if stock is not None:
+        scores = copula.draw_jointly(stock, params(design.members))
+        yield from (scores[place(name)] for name in tied)
+        return
+    yield noise[tied[0]]  # It needs no parameter, so a parameter may descend from it.
+    if used_by(design.ties_among(tied)) <= set(values):
+        yield from copula.draw_all({place(name): noise[name] for name in tied}, params(tied))[1:]
+        return
+    state = copula.begin(place(tied[0]), noise[tied[0]], params(tied[:2]))
+    for count, name in enumerate(tied[1:], 2):
+        score, state = copula.draw(state, place(name), noise[name], params(tied[:count]))
+        yield score
 
 
 def values_at(

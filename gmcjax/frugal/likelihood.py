@@ -1,10 +1,8 @@
 """The log likelihood of observed rows, in pieces that fit in memory."""
 
 from collections.abc import Mapping
-from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Float
@@ -14,6 +12,7 @@ from gmcjax.copulas.written import Written
 from gmcjax.errors import SpecError
 from gmcjax.frugal import faults, law
 from gmcjax.frugal.faults import Columns
+from gmcjax.numerics.compiling import quick_jit
 from gmcjax.parallel import Crew
 from gmcjax.spec.design import Design, Stated
 from gmcjax.spec.order import sampling_order
@@ -55,10 +54,9 @@ def distinct_rows(values: Columns) -> tuple[dict[str, np.ndarray], np.ndarray]:
     return dict(values), np.arange(n)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _by_draw(design: Design, fine: bool, coefs: law.Named, values: law.Named) -> jax.Array:
-    places, log_weight = map(jnp.asarray, boxes.quadrature(integral_axes(design), fine))
-    return lax.map(lambda c: law.log_likelihood(design, c, values, (places, log_weight)), coefs)
+@quick_jit
+def _by_draw(design: Design, nodes: boxes.Nodes, coefs: law.Named, values: law.Named) -> jax.Array:
+    return lax.map(lambda c: law.log_likelihood(design, c, values, nodes), coefs)
 
 
 def pointwise(
@@ -71,20 +69,19 @@ def pointwise(
         min(count, DRAWS_AT_ONCE),
         min(n, max(MOST_CELLS // node_count(design, fine), 1)),
     )
-    result = np.empty((count, n))
-
-    def arguments(corner: tuple[int, int]) -> tuple[Columns, Columns]:
-        some, part = (corner[0] + np.arange(height)) % count, (corner[1] + np.arange(width)) % n
-        return {k: c[some] for k, c in draws.items()}, {k: x[part] for k, x in rows.items()}
+    result, nodes = np.empty((count, n)), boxes.quadrature(integral_axes(design), fine)
 
     def fill(corner: tuple[int, int]) -> None:
+        # Tiles at the edges wrap around, so that all have one shape.
+        some, part = (corner[0] + np.arange(height)) % count, (corner[1] + np.arange(width)) % n
+        coefs = {name: c[some] for name, c in draws.items()}
+        found = _by_draw(design, nodes, coefs, {name: x[part] for name, x in rows.items()})
         tile = result[corner[0] : corner[0] + height, corner[1] : corner[1] + width]
-        tile[:] = np.asarray(compiled(*arguments(corner)))[: tile.shape[0], : tile.shape[1]]
+        tile[:] = np.asarray(found)[: tile.shape[0], : tile.shape[1]]
 
     with jax.enable_x64(True), Crew() as crew:
-        compiled = _by_draw.lower(design, fine, *arguments((0, 0))).compile()
         crew.map(fill, [(i, j) for i in range(0, count, height) for j in range(0, n, width)])
-    return result[:, places]
+    return result if n == len(places) else result[:, places]
 
 
 def log_prob(stated: Stated, values: Columns) -> Float[np.ndarray, " row"]:

@@ -15,11 +15,14 @@ from numpyro.distributions import Normal
 from numpyro.infer import MCMC, NUTS
 
 from gmcjax.arguments import listing
+from gmcjax.copulas.student_t import StudentT, joint_log_density
 from gmcjax.copulas.written import Written
 from gmcjax.diagnostics import Diagnosis, judge
 from gmcjax.errors import ConvergenceWarning, GmcjaxWarning, SpecError
 from gmcjax.frugal import exact, faults, law
+from gmcjax.numerics.compiling import quick_jit
 from gmcjax.numerics.draws import new_key
+from gmcjax.numerics.quantiles import score_from_t
 from gmcjax.numerics.scores import Rows, normal_cdf, normal_log_density
 from gmcjax.results import Draws, Result
 from gmcjax.spec.design import Design, Stated, used_by
@@ -71,7 +74,7 @@ def numpyro_model(stated: Stated) -> Callable[[], None]:
         else:
             scores, values = noise, law.values_at(design, coefs, noise, design.names)
             numpyro.factor("cop_log_prob", law.copula_log_density(design, coefs, scores, values))
-        for name, value in _sites(Stated(design, coefs), scores, values).items():  # type: ignore[arg-type]
+        for name, value in _sites(Stated(design, coefs), scores, values).items():
             numpyro.deterministic(name, value)
 
     return model
@@ -135,7 +138,7 @@ class NutsRun(Result, Mapping[str, Any]):
 
 
 def simulate_data(stated: Stated, warmup: int, draws: int, chains: int, seed: int) -> NutsRun:
-    """Run NUTS on the normal scores, whose density is c times standard normal densities."""
+    """Run NUTS on the copula's density, in coordinates where it is nearly Gaussian."""
     _check(stated, "simulate")
     design, coefs = stated
     exact.check_size(draws * chains, 3 * len(design.names))
@@ -143,16 +146,12 @@ def simulate_data(stated: Stated, warmup: int, draws: int, chains: int, seed: in
     if steering:
         _try_pilot(stated, seed)
 
-    # Each site is named for the quantile that it becomes, as NumPyro names unconstrained values.
     def potential(position: law.Named) -> Rows:
-        scores = {name: position[f"q_{name}"] for name in design.names}
-        values = law.values_at(design, coefs, scores, steering)  # type: ignore[arg-type]
-        log_density = law.copula_log_density(design, coefs, scores, values)  # type: ignore[arg-type]
-        return -log_density - sum(map(normal_log_density, scores.values()))
+        return -_scores_and_density(stated, position, steering)[1]
 
     def record(position: law.Named) -> dict[str, Rows]:
-        scores = {name: position[f"q_{name}"] for name in design.names}
-        return _sites(stated, scores, law.values_at(design, coefs, scores, design.names))  # type: ignore[arg-type]
+        scores, _ = _scores_and_density(stated, position, steering)
+        return _sites(stated, scores, law.values_at(design, coefs, scores, design.names))
 
     # Where a discrete variable steers the copula, the density jumps. No step is then small enough
     # to reach a target acceptance, and adapting would shrink it to nothing.
@@ -183,9 +182,33 @@ def simulate_data(stated: Stated, warmup: int, draws: int, chains: int, seed: in
     return run
 
 
+def _scores_and_density(
+    stated: Stated, position: law.Named, steering: set[str]
+) -> tuple[dict[str, Rows], Rows]:
+    """Return the normal scores at a position, and its log density.
+
+    A coordinate is named for the quantile that it becomes, and is that quantile's normal score.
+    Under a Student-t copula with constant df, a member's is instead the asinh of its latent
+    variable, whose density needs no quantile function.
+    """
+    design, coefs = stated
+    scores = {name: position[f"q_{name}"] for name in design.names}
+    shared = [tie for tie in design.ties if tie.slot == "df"]
+    if type(design.copula) is not StudentT or used_by(shared):
+        values = law.values_at(design, coefs, scores, steering)
+        log_density = law.copula_log_density(design, coefs, scores, values)
+        return scores, sum(map(normal_log_density, scores.values()), log_density)
+    y = jnp.stack([scores.pop(name) for name in design.members])
+    log_density = sum(map(normal_log_density, scores.values()), jnp.log(jnp.cosh(y)).sum())
+    df = law.tie_values(shared, coefs, {})["df"]
+    scores |= dict(zip(design.members, score_from_t(jnp.sinh(y), df), strict=True))
+    params = law.tie_values(design.ties, coefs, law.values_at(design, coefs, scores, steering))
+    return scores, log_density + joint_log_density(dict(enumerate(jnp.sinh(y))), params)[0]
+
+
 def _one_program(chain: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """Compile start-up and all chains together, where NumPyro compiles dozens of small pieces."""
-    return jax.jit(partial(lax.map, chain))
+    return quick_jit(partial(lax.map, chain))
 
 
 def _try_pilot(stated: Stated, seed: int) -> None:

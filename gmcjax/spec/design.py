@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax.tree_util import register_static
 from jaxtyping import Float
 
 from gmcjax.copulas.base import Copula, Slot
@@ -76,6 +77,7 @@ class Variable:
         return used_by(self.predictors)
 
 
+@register_static
 @dataclass(frozen=True)
 class Design:
     variables: tuple[Variable, ...]

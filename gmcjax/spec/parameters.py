@@ -50,7 +50,10 @@ def gather(where: str, entry: Mapping[str, Any], reserved: Collection[str]) -> d
     if entry.get("coeffs") is not None and entry.get("params") is not None:
         raise SpecError(f"{where}: 'params' is another name for 'coeffs'. Give only one of them.")
     formulas, coeffs, params, links = (section(where, entry, key) for key in SECTIONS)
+    written: list[str] = []  # The order matters to correlations, which can go by position.
     for key, value in entry.items():
+        if key == "formula":
+            written += section(where, entry, key)
         if key in SECTIONS or key in reserved:
             continue
         if not isinstance(key, str) or value is None or isinstance(value, str | Mapping):
@@ -62,8 +65,9 @@ def gather(where: str, entry: Mapping[str, Any], reserved: Collection[str]) -> d
         if key in formulas:
             raise SpecError(f"{where}: {key!r} is a constant and has a formula too. Remove one.")
         formulas[key] = value
+        written.append(key)
     coeffs |= params
-    keys = dict.fromkeys([*formulas, *coeffs, *links])
+    keys = dict.fromkeys([*written, *coeffs, *links])
     return {key: Writing(formulas.get(key), coeffs.get(key), links.get(key)) for key in keys}
 
 

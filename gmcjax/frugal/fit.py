@@ -1,0 +1,248 @@
+"""Fit a spec with stated margins by NUTS, and use its posterior."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from gmcjax.arguments import resolve_seed, suggest, whole_number
+from gmcjax.diagnostics import Diagnosis, judge
+from gmcjax.errors import ConvergenceWarning, GmcjaxError, GmcjaxWarning, SpecError, TableError
+from gmcjax.frugal import exact, frames, likelihood
+from gmcjax.frugal.faults import Columns
+from gmcjax.frugal.frames import Effect, Interventions
+from gmcjax.results import Draws, Result
+from gmcjax.spec.design import Design, Stated
+from gmcjax.spec.formulas import label
+from gmcjax.spec.order import lasting_cautions
+from gmcjax.spec.stated import parse_stated
+from gmcjax.spec.writing import plain_spec
+from gmcjax.storage import PathLike, Saved, write_fit
+
+MOST_POINTWISE = 5e7  # Draws times rows times nodes: 400 MB, or about a minute.
+MOST_DIVERGING = 0.002
+OPTIONS = ("draws", "warmup", "chains", "priors", "target_accept", "log_likelihood", "progress")
+
+
+class FrugalFit(Result):
+    """The posterior of a spec's coefficients, named as in `Y_loc[X]`: variable, parameter, term."""
+
+    def __init__(
+        self,
+        design: Design | None,
+        coefs: Mapping[str, Float[np.ndarray, "chain draw term"]],
+        groups: Mapping[str, Draws],
+        seed: int,
+    ) -> None:
+        super().__init__(groups, seed)
+        self._design, self._coefs = design, coefs
+
+    def __repr__(self) -> str:
+        chains, draws = next(iter(self._coefs.values())).shape[:2]
+        names = ", ".join(self.groups["posterior"].values)
+        return f"FrugalFit({chains} chains of {draws} draws: {names})"
+
+    def diagnose(self) -> Diagnosis:
+        verdict = judge(self.groups["posterior"].scalars(), "Run again with more draws and warmup.")
+        diverging, notes = self.groups["sample_stats"].values["diverging"], []
+        finding = f"{diverging.sum()} of {diverging.size} steps diverged."
+        if diverging.mean() > MOST_DIVERGING:
+            remedy = "Run again with target_accept=0.95, or use links that keep parameters valid."
+            verdict = replace(verdict, problems=(*verdict.problems, finding), remedy=remedy)
+        elif diverging.any():
+            notes.append(finding)
+        if "log_likelihood" not in self.groups:
+            notes.append("For az.loo and az.compare, fit again with log_likelihood=True.")
+        return replace(verdict, notes=tuple(notes))
+
+    def simulate(
+        self,
+        n: int | None = None,
+        seed: int | None = None,
+        *,
+        do: Interventions | None = None,
+        given: pd.DataFrame | None = None,
+        draw: int | None = None,
+    ) -> pd.DataFrame:
+        """As `CopulaModel.simulate`, with a posterior draw of the coefficients for each row.
+
+        With `draw`, all rows take that one draw, counted chain after chain.
+        """
+        return frames.simulate(self._stated(draw), n, seed, do, given)
+
+    def average_effect(
+        self,
+        outcome: str,
+        do: Interventions,
+        versus: Interventions | None,
+        *,
+        n: int = 1_000_000,
+        seed: int | None = None,
+        given: pd.DataFrame | None = None,
+        draw: int | None = None,
+    ) -> Effect:
+        """Return the effect's posterior mean, or its value at one `draw`.
+
+        Its `se` is the simulation's error alone. The posterior's spread shows across draws.
+        """
+        return frames.average_effect(self._stated(draw), outcome, (do, versus), n, seed, given)
+
+    def _stated(self, draw: int | None) -> Stated:
+        if self._design is None:
+            raise GmcjaxError(
+                "This fit was saved without its model, which used a Python function. Fit it again "
+                "to simulate, or name the links, families and copula so that a file can hold them."
+            )
+        coefs = {name: c.reshape(-1, c.shape[2]).T for name, c in self._coefs.items()}
+        if draw is not None:
+            draw = whole_number("draw", draw, 0, next(iter(coefs.values())).shape[1] - 1)
+        # Those that never vary lose the axis of draws, which keeps the faster paths open.
+        coefs = {
+            name: c if draw is None and np.ptp(c, axis=1).any() else c[:, draw or 0]
+            for name, c in coefs.items()
+        }
+        return Stated(self._design, coefs).without_zeros()
+
+    def save(self, path: PathLike) -> None:
+        """Write a netCDF file that `gx.load` reads. It holds no code and no row of the table."""
+        try:
+            spec = self._design and plain_spec(self._design)
+        except SpecError as error:
+            spec = None
+            warnings.warn(
+                f"A file cannot hold code, and {error}. The saved fit will have its trace, but "
+                "cannot simulate.",
+                GmcjaxWarning,
+                stacklevel=2,
+            )
+        coefs = Draws(self._coefs, {name: [f"{name}_term"] for name in self._coefs})
+        groups = {**self.groups, "coefficients": coefs}
+        datasets = {name: group.to_dataset() for name, group in groups.items()}
+        write_fit(path, Saved("frugal", {"spec": spec, "seed": self.seed}, datasets))
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> Self:
+        try:
+            groups = {name: Draws.from_dataset(data) for name, data in saved.groups.items()}
+            spec, coefs = saved.settings["spec"], groups.pop("coefficients").values
+            design = None if spec is None else parse_stated(spec)[0].design
+            sizes = {p.name: len(p.terms) for p in design.predictors} if design else {}
+            if all(coefs[name].shape[2:] == (size,) for name, size in sizes.items()):
+                return cls(design, coefs, groups, saved.settings["seed"])
+        except (KeyError, TypeError):
+            pass
+        raise GmcjaxError(
+            "The saved fit is damaged: its parts do not match. Fit and save it again."
+        )
+
+
+def fit_frugal(
+    stated: Stated,
+    table: pd.DataFrame,
+    seed: int | None = None,
+    *,
+    draws: int = 1000,
+    warmup: int = 500,
+    chains: int = 4,
+    priors: Mapping[str, Any] | None = None,
+    target_accept: float = 0.8,
+    log_likelihood: bool | None = None,
+    progress: bool | None = None,
+    **unknown: Any,
+) -> FrugalFit:
+    """Estimate every coefficient, whatever the spec states, by NUTS on the exact likelihood.
+
+    `priors` maps "Y_loc" or "Y_loc[X]" to a NumPyro distribution, or to a number that holds it.
+    `log_likelihood=None` keeps the pointwise log likelihoods unless they are very costly.
+    """
+    from gmcjax.frugal import sampler  # Loading a saved fit needs no NumPyro.
+    from gmcjax.frugal.priors import hold, make_prior
+
+    for name in unknown:
+        raise GmcjaxError(
+            f"fit has no option {name!r} for stated margins. {suggest(name, OPTIONS)}"
+        )
+    draws, chains = whole_number("draws", draws), whole_number("chains", chains)
+    warmup, seed = whole_number("warmup", warmup, least=0), resolve_seed(seed)
+    if not isinstance(target_accept, Real) or not 0 < float(target_accept) < 1:
+        raise GmcjaxError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
+    design, choices = hold(stated, priors)
+    zeros = {
+        p.name: np.array([choices.get(p.name, {}).get(k) != 0 for k in range(len(p.terms))])
+        for p in design.predictors
+    }
+    effective = Stated(design, zeros).without_zeros().design
+    likelihood.check_likelihood(effective)
+    warned = lasting_cautions(stated.without_zeros().design)
+    for caution in (text for text in lasting_cautions(effective) if text not in warned):
+        message = f"A fit frees the coefficients that the spec states as 0. So {caution}"
+        warnings.warn(message, GmcjaxWarning, stacklevel=3)
+    values = frames.read_columns(table, design.names)
+    _check_values(design, values)
+    plan, prior, origin, spread = make_prior(stated, design, choices, values)
+
+    rows, places = likelihood.distinct_rows(values)
+    n, distinct = len(places), len(rows[design.names[0]])
+    if log_likelihood:
+        exact.check_size(n, draws * chains)
+    # Quadrature is the cheaper way with several discrete members only if few rows differ.
+    axes = likelihood.integral_axes(design)
+    fine = axes == 0 or (axes <= 2 and distinct * likelihood.node_count(design, True) <= 12 * n)
+    if not fine:
+        rows, places = values, np.arange(n)
+    counts = np.bincount(places, minlength=len(rows[design.names[0]])).astype(float)
+    run = sampler.sample(
+        plan,
+        sampler.Target(prior, rows, counts, origin, spread),
+        0 if fine else axes * n,
+        warmup=warmup,
+        draws=draws,
+        chains=chains,
+        accept=float(target_accept),
+        seed=seed,
+        progress=progress,
+    )
+
+    free: dict[str, list[int]] = {}
+    for entry in plan.unknowns:
+        free.setdefault(entry.predictor, []).append(entry.term)
+    terms = {p.name: [label(term) for term in p.terms] for p in design.predictors}
+    posterior = Draws(
+        {name: run.coefs[name][..., kept] for name, kept in free.items()},
+        {name: [f"{name}_term"] for name in free},
+        {f"{name}_term": [terms[name][k] for k in kept] for name, kept in free.items()},
+    )
+    groups = {"posterior": posterior, "sample_stats": Draws(run.stats)}
+    cost = draws * chains * max(n, distinct * likelihood.node_count(design, fine) / 5)
+    if log_likelihood or (log_likelihood is None and cost <= MOST_POINTWISE):
+        flat = {name: c.reshape(draws * chains, -1) for name, c in run.coefs.items()}
+        by_row = likelihood.pointwise(design, flat, values, fine).reshape(chains, draws, n)
+        groups["log_likelihood"] = Draws({"joint": by_row}, {"joint": ["row"]})
+    fit = FrugalFit(design, run.coefs, groups, seed)
+    if not (verdict := fit.diagnose()).ok:
+        warnings.warn(str(verdict), ConvergenceWarning, stacklevel=3)
+    return fit
+
+
+def _check_values(design: Design, values: Columns) -> None:
+    for variable in design.variables:
+        if (family := variable.family) is None:
+            continue
+        name, column, support = variable.name, values[variable.name], family.support
+        if name in design.members and not family.discrete:
+            support = replace(support, closed=False)  # A quantile of 0 or 1 has no copula density.
+        if (bad := ~support.holds(column)).any():
+            raise TableError(
+                f"table, column {name!r}: a {family.name} value must be {support}, but "
+                f"{bad.sum()} are not, such as {column[bad][0]:g}. Recode them, or change 'dist'."
+            )
+        if not family.discrete and not np.ptp(column):
+            raise TableError(
+                f"table, column {name!r} is always {column[0]:g}, which no continuous family fits. "
+                "Mark it 'given' in the spec, or add rows."
+            )

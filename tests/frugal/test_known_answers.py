@@ -1,0 +1,141 @@
+"""The exact sampler and the likelihood, on specs whose answers are known in closed form."""
+
+from itertools import product
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from numpyro.infer.util import log_density
+from scipy import special, stats
+
+import gmcjax as gx
+from tests.frugal.specs import (
+    CELLS,
+    STANDARD,
+    assert_mean,
+    chain,
+    discrete_members,
+    normal,
+    shipped,
+)
+
+ROWS = 1_000_000
+
+
+def test_exponential_treatment():
+    model = shipped("exponential_treatment")
+    z, x, y = model.simulate(ROWS, seed=0).to_numpy().T
+    mean_x, mean_y, slope = 0.6065306597126334, 0.10653065971263342, 0.7283231072689319
+    assert_mean(z * (y - x + 0.5), 0.7310585786300049)
+    assert_mean(x, mean_x)
+    assert_mean((x - mean_x) ** 2, 1.6321205588285577)
+    assert_mean(y, mean_y)
+    assert_mean((y - mean_y) ** 2, 1.7453016748584838)
+    assert_mean((x - mean_x) * (y - mean_y - slope * (x - mean_x)), 0)
+    rows = pd.DataFrame([[0.3, 0.2, 0.1], [-1.2, 1.5, 0.4]], columns=list("ZXY"))
+    exact = [-0.9695337662294333, -3.6862760485148045]
+    np.testing.assert_allclose(model.log_prob(rows), exact, rtol=1e-12)
+
+
+def test_student_t():
+    model = shipped("student_t")
+    table = model.simulate(ROWS, seed=0).to_numpy()
+    signs = np.sign(table[::2] - table[1::2])
+    for (i, j), tau in {(0, 1): 0, (0, 2): 1 / 3, (1, 2): 0.12818843369794988}.items():
+        assert_mean(signs[:, i] * signs[:, j], tau)
+    assert_mean((table > 0).all(1), 0.1826902208789104)
+    assert_mean((table[:, :2] > special.ndtri(0.95)).all(1), 0.009936062479083341)
+    for column in table.T:
+        assert stats.kstest(column, "norm").pvalue > 1e-4
+    z = special.ndtri([0.2, 0.7, 0.9])
+    found = model.log_prob(pd.DataFrame([z], columns=["Z1", "Z2", "Y"]))
+    assert found - stats.norm.logpdf(z).sum() == pytest.approx(-0.9592020590431956, 1e-10)
+
+
+def test_binary_treatment():
+    model = shipped("confounded")
+    z, x, y = model.simulate(ROWS, seed=0).to_numpy().T
+    assert_mean(z[x == 1], 0.41324192828381384)
+    assert_mean(2 * (2 * x - 1) * y, 0.9958903139405766)
+    weighted = np.where(x == 1, (y - 0.5) / special.expit(z), -y / special.expit(-z))
+    assert_mean(weighted, 0)
+    assert_mean(weighted**2, 2.546472433839476**2)
+    assert model.average_effect("Y", {"X": 1}, {"X": 0}).estimate == pytest.approx(0.5)
+
+
+def test_discrete_members():
+    model = gx.CopulaModel(discrete_members("binary"))
+    cells = pd.DataFrame(product([0, 1], repeat=3), columns=list("ZXY"))
+    np.testing.assert_allclose(np.exp(model.log_prob(cells)), CELLS, rtol=1e-9)
+    codes = model.simulate(ROWS, seed=0).to_numpy() @ [4, 2, 1]
+    for code, chance in enumerate(CELLS):
+        assert_mean(codes == code, chance)
+    rows = pd.DataFrame([[1, 1, 1.5], [0, 1, -0.3], [1, 0, -2.0]], columns=list("ZXY"))
+    exact = [-2.460786997507372, -2.790886756000245, -8.055981210362946]
+    found = gx.CopulaModel(discrete_members("normal")).log_prob(rows)
+    np.testing.assert_allclose(found, exact, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "copula",
+    [
+        {"class": "student_t", "rho_A_B": 0.5, "rho_A_C": -0.3, "rho_B_C": 0.2, "df": 3},
+        {"class": "clayton", "theta": 2},
+    ],
+    ids=lambda copula: copula["class"],
+)
+def test_three_discrete_members_have_the_masses_that_are_drawn(copula):
+    spec = {
+        "A": {"dist": "Bernoulli", "probs": 0.3},
+        "B": {"dist": "Categorical", "probs": [0.2, 0.5, 0.3]},
+        "C": {"dist": "Bernoulli", "probs": 0.6},
+    }
+    model = gx.CopulaModel({**spec, "copula": {**copula, "vars": list(spec)}})
+    mass = np.exp(model.log_prob(pd.DataFrame(product([0, 1], [0, 1, 2], [0, 1]), columns=[*spec])))
+    np.testing.assert_allclose(mass.reshape(2, 3, 2).sum((0, 2)), [0.2, 0.5, 0.3], atol=1e-7)
+    codes = model.simulate(200_000, seed=0).to_numpy() @ [6, 2, 1]
+    counts = np.bincount(codes.astype(int), minlength=12)
+    assert stats.chisquare(counts, counts.sum() * mass / mass.sum()).pvalue > 1e-4
+
+
+def test_a_correlation_that_uses_the_treatment():
+    model = gx.CopulaModel(chain("~ X", [0.3, 0.3]))
+    assert_mean(model.simulate(ROWS, seed=0).eval("Y - X"), 0.24407666416499557)
+    treated = model.simulate(ROWS, seed=0, do={"X": 1})
+    assert stats.kstest(treated["Y"] - 1, "norm").pvalue > 1e-4
+    assert_mean(treated.eval("Z * (Y - X)"), np.tanh(0.6))
+
+
+def test_a_correlation_that_uses_a_member_warns():
+    with pytest.warns(gx.GmcjaxWarning, match="does not have its stated margin"):
+        model = gx.CopulaModel(chain("~ Z", [0, 0.5]))
+    for do in (None, {"X": 1}):
+        assert_mean(model.simulate(ROWS, seed=0, do=do).eval("Y - X"), 0.4132419282838138)
+
+
+def collider():
+    spec = {"Z1": STANDARD, "Z2": STANDARD, "X": normal("~ Z1 + Z2", [0, 1, 1])}
+    return {**spec, "copula": chain("~ X", [0, 0.3])["copula"] | {"vars": ["Z1", "Z2"]}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "mass", "mean"),
+    [(chain("~ Y", [0.3, 0.3]), 0.97, 0.19), (collider(), 0.99, 0.21)],
+    ids=["later member", "child of both"],
+)
+def test_an_invalid_spec_is_no_density(spec, mass, mean):
+    model = gx.CopulaModel(spec)
+    with pytest.raises(gx.SpecError, match="cannot be drawn before"):
+        model.simulate(10)
+    with pytest.warns(gx.GmcjaxWarning, match="margins are not the stated ones"):
+        row = model.numpyro_model
+    axis, step = np.linspace(-5, 5, 121, retstep=True)
+    # Unequal offsets keep the points off the diagonal, where the density has a sharp ridge.
+    grid = [x.ravel() + step * k / 5 for k, x in enumerate(np.meshgrid(axis, axis, axis))]
+    noise = {f"noise_{name}": x for name, x in zip(spec, grid, strict=False)}
+    with jax.enable_x64(True):
+        logs = jax.jit(jax.vmap(lambda point: log_density(row, (), {}, point)[0]))(noise)
+    weights = np.exp(np.asarray(logs)) * step**3
+    assert weights.sum() == pytest.approx(mass, abs=0.005)
+    assert np.average(grid[0], weights=weights) == pytest.approx(mean, abs=0.005)
