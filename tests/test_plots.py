@@ -16,7 +16,7 @@ from gmcjax.results import Draws, Result
 from tests.tables.samples import quick_fit, survey
 
 MARKUP, DOLLARS = "<script>alert(1)</script>", r"$\oops$ 収入"
-TABLE = survey().rename(columns={"income": DOLLARS}).replace("Rome", MARKUP)
+TABLE = survey(gaps=0.25).rename(columns={"income": DOLLARS}).replace("Rome", MARKUP)
 TABLE[MARKUP] = pd.Timestamp("2024-01-01") + pd.to_timedelta(TABLE.pop("age"), "D")
 
 

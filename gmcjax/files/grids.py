@@ -70,27 +70,24 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str
 
 def sheet_grid(path: Path, name: str | None, say: Say) -> pd.DataFrame:
     """Return the values on a worksheet. Cells merged down a column each take their value."""
-    sheet = _choose_sheet(path, _open_workbook(path, values=True), name)
+    sheet = _choose_sheet(path, _open_workbook(path, values=False), name)
     if name is None and len(sheet.parent.worksheets) > 1:
         say(f"Read the sheet {sheet.title!r}. For another, add --sheet.")
-    formulas = _open_workbook(path, values=False)[sheet.title]
     if sheet.max_row * sheet.max_column > MOST_SHEET_CELLS:
         raise TableError(
             f"{path}: the sheet spans {sheet.dimensions}, over {MOST_SHEET_CELLS:,} cells. "
             "Delete stray cells, or save it as CSV."
         )
-    rows = []
-    for row in sheet.iter_rows():
-        rows.append(
-            [(c.value.strip() or None) if isinstance(c.value, str) else c.value for c in row]
-        )
-        for cell in row:
-            unset = cell.value is None and cell.data_type == "n"
-            if unset and formulas[cell.coordinate].data_type == "f":
-                raise TableError(
-                    f"{path}: the formula in {cell.coordinate} has no saved value. "
-                    "Open the workbook in a spreadsheet program and save it again."
-                )
+    # A workbook opens with either its formulas or their values, and opening is the slow part.
+    if formulas := [c.coordinate for row in sheet.rows for c in row if c.data_type == "f"]:
+        sheet = _open_workbook(path, values=True)[sheet.title]
+    for place in formulas:
+        if sheet[place].value is None and sheet[place].data_type == "n":
+            raise TableError(
+                f"{path}: the formula in {place} has no saved value. "
+                "Open the workbook in a spreadsheet program and save it again."
+            )
+    rows = [[(v.strip() or None) if isinstance(v, str) else v for v in row] for row in sheet.values]
     grid = pd.DataFrame(rows, range(1, len(rows) + 1), dtype=object)
     for span in sheet.merged_cells.ranges:
         column = span.min_col - 1

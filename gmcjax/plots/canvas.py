@@ -73,6 +73,10 @@ def text(label: object, most: int = 28) -> str:
     return short.replace("$", r"\$")
 
 
+def percent(share: float, _: object = None) -> str:
+    return f"{round(100 * share, 6):g}%"
+
+
 def label_axis(axis: Axis, column: Column) -> None:
     """Mark an axis on the sampler's number scale with the column's levels, dates or numbers."""
     if column.levels is not None:

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
 from gmcjax.arguments import resolve_seed, whole_number
 from gmcjax.errors import GmcjaxError
@@ -22,6 +21,7 @@ from gmcjax.plots.canvas import (
     label_axis,
     new_figure,
     panels,
+    percent,
     text,
     tidy,
 )
@@ -30,6 +30,7 @@ from gmcjax.tables.schema import Column
 Values = Float[np.ndarray, " value"]
 MOST_BINS = 30
 MOST_PAIRED = 8
+FEWEST_BINNED = 10
 
 
 def imputed(
@@ -146,16 +147,22 @@ def pairs(
 
 
 def _compare(ax: Axes, column: Column, observed: Values, drawn: list[Values], label: str) -> None:
-    """Draw the observed values' histogram filled, and that of each set of draws as a line."""
+    """Draw the observed values' histogram filled, and each set of draws as a line or as ticks."""
     observed, *drawn = (values[np.isfinite(values)] for values in (observed, *drawn))
-    edges = _edges(column, np.concatenate([observed, *drawn]), len(drawn[0]) or len(observed))
-    line = {"color": MODEL, "label": label, "lw": 1.1, "alpha": 0.6 if len(drawn) > 1 else 1}
-    filled = {"color": OBSERVED, "label": "observed", "fill": True, "alpha": 0.35}
-    styles: list[dict[str, Any]] = [filled] + [line] * len(drawn)
-    for values, style in zip([observed, *drawn], styles, strict=True):
+    few = column.levels is None and max(map(len, drawn)) < FEWEST_BINNED
+    edges = _edges(column, np.concatenate([observed, *drawn]), len(observed if few else drawn[0]))
+
+    def histogram(values: Values, **style: Any) -> None:
         if len(values):
             ax.stairs(np.histogram(values, edges)[0] / len(values), edges, **style)
-    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+    histogram(observed, color=OBSERVED, label="observed", fill=True, alpha=0.35)
+    for values in drawn:
+        if few:
+            ax.vlines(values, 0, 0.15, MODEL, label=label, transform=ax.get_xaxis_transform())
+        else:
+            histogram(values, color=MODEL, label=label, lw=1.1, alpha=0.6 if drawn[1:] else 1)
+    ax.yaxis.set_major_formatter(percent)
     label_axis(ax.xaxis, column)
 
 

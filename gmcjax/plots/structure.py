@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.colors import ListedColormap
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from gmcjax.errors import TableError
 from gmcjax.plots.canvas import (
@@ -17,6 +17,7 @@ from gmcjax.plots.canvas import (
     add_legend,
     new_figure,
     panels,
+    percent,
     text,
     tidy,
 )
@@ -52,7 +53,7 @@ def gaps(table: pd.DataFrame) -> Figure:
     corner.set_axis_off()
     across, down = np.arange(len(shown)), np.arange(len(top))
     shares.bar(across, absent[:, shown].mean(0), color=MODEL)
-    shares.yaxis.set_major_formatter(PercentFormatter(1))
+    shares.yaxis.set_major_formatter(percent)
     shares.set(ylabel="gaps", ylim=(0, None))
     colours = ListedColormap([QUIET, MODEL])
     grid.pcolormesh(across, down, patterns, cmap=colours, vmin=0, vmax=1, edgecolors="white")
@@ -71,12 +72,12 @@ def gaps(table: pd.DataFrame) -> Figure:
 
 
 def correlation(fit: Any) -> Figure:
-    """Show the fit's latent correlations, which allow for the gaps and for coarse scales."""
+    """Show the fit's rank correlations between the ordered columns, which allow for the gaps."""
     matrix = fit.correlation()
     if (size := len(matrix)) < 2:
         raise NothingToPlot("a correlation needs two ordered columns")
     side = 3.2 + 0.35 * min(size, 24)
-    canvas = new_figure(side + 1, side, "Latent correlations")
+    canvas = new_figure(side + 1, side, "Rank correlations")
     ax = canvas.subplots()
     image = ax.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1)
     canvas.colorbar(image, shrink=0.7).ax.tick_params(labelsize=8)
@@ -102,7 +103,7 @@ def occupancy(fit: Any) -> Figure:
     low, middle, high = np.quantile(shares, [0.05, 0.5, 0.95], axis=(0, 1))
     sizes.bar(ranks, middle, color=OBSERVED, label="median")
     sizes.vlines(ranks, low, high, color="black", label="90% of draws")
-    sizes.yaxis.set_major_formatter(PercentFormatter(1))
+    sizes.yaxis.set_major_formatter(percent)
     sizes.set(
         xlabel="component, largest first", ylabel="share of rows", xlim=(0.4, ranks[-1] + 0.6)
     )

@@ -8,6 +8,7 @@ import datetime
 import math
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import cache
 from numbers import Real
 from typing import Any
 
@@ -37,7 +38,12 @@ _FORMS: dict[str, tuple[Any, str | None]] = {
 
 
 def form_of(cell: object) -> str:
-    return next((form for form, (types, _) in _FORMS.items() if isinstance(cell, types)), "other")
+    return _form_of_type(cell.__class__)
+
+
+@cache
+def _form_of_type(kind: type) -> str:
+    return next((form for form, (types, _) in _FORMS.items() if issubclass(kind, types)), "other")
 
 
 def scale_of(form: str) -> str | None:

@@ -80,6 +80,8 @@ class NumberStyle(NamedTuple):
         return number, math.inf
 
     def write(self, number: float, decimals: int | None) -> str:
+        if self == _PLAIN and decimals is not None:
+            return f"{number + 0.0:.{decimals}f}"
         digits = f"{abs(number):,}" if decimals is None else f"{abs(number):,.{decimals}f}"
         digits = digits.translate({ord(","): self.group, ord("."): self.point})
         return f"{'-' * (number < 0)}{self.prefix}{digits}{self.suffix}"

@@ -1,6 +1,8 @@
 """However a table was saved, it reads as the clean file does or is refused with the cause."""
 
 import io
+import re
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -175,6 +177,16 @@ def test_a_worksheet_keeps_its_types_and_its_merged_cells(read):
 def test_a_workbook_that_would_mislead_is_refused(read, edit, message):
     with pytest.raises(TableError, match=message):
         read(workbook(ROWS, edit), "t.xlsx")
+
+
+def test_a_formula_gives_its_saved_value(read):
+    plain, saved = io.BytesIO(workbook(ROWS, lambda s: s.cell(5, 3, "=C4+1"))), io.BytesIO()
+    with zipfile.ZipFile(plain) as source, zipfile.ZipFile(saved, "w") as target:
+        for name in source.namelist():
+            target.writestr(
+                name, re.sub(rb"</f><v ?(/>|></v>)", b"</f><v>6</v>", source.read(name))
+            )
+    assert read(saved.getvalue(), "t.xlsx")[0]["pay"].tolist() == [5, 6, 7]
 
 
 def test_a_cover_sheet_is_passed_over(read):
