@@ -65,18 +65,17 @@ def draw_latent(
         jnp.sqrt(parameters.regression.noise_var)[:, None],
         all_knots(parameters.knots, len(z)),
     )
-    low, high = rewarp(cells.low, GRID, knots), rewarp(cells.high, GRID, knots)
+    # Bounds travel as slices of one array: a loop that overwrites its own input is not vectorised.
+    bounds = rewarp(settle(jnp.stack([cells.low, cells.high])), GRID, knots)
     if len(cells.owns):
         won, owns = cells.outcome > 0, cells.owns.astype(float)
         rival = jnp.where(cells.owns[..., None] & ~won, z, 0).max(1)
         mean, spread = owns @ jnp.where(won, fitted, 0), (owns * sd.T) @ won.astype(float)
-        # Slices of one array: a loop that overwrites its own input is not vectorised.
         mean, spread, rival = settle(jnp.stack([mean, spread, settle(rival)]))
         top = truncated_normal(u[len(z) :], mean, spread + 1e-9, rival, FAR)
         top = owns.T @ jnp.where(spread > 0, top, 0)
-        low, high = jnp.where(won, top, low), jnp.where(cells.outcome == 0, high, top)
-    low, high = settle(jnp.stack([low, high]))
-    return settle(truncated_normal(u[: len(z)], fitted, sd, low, high))
+        bounds = jnp.where(cells.outcome == np.array([1, -1])[:, None, None], top, bounds)
+    return settle(truncated_normal(u[: len(z)], fitted, sd, *settle(bounds)))
 
 
 def choose_gaps(u: Float[Array, " row"], gaps: Bool[Array, "latent row"]) -> Int[Array, "slot row"]:
@@ -161,7 +160,7 @@ def draw_factors(
     pull = (loading.T / noise_var) @ (z - intercept[:, None]) + _take(
         laws.eta_pull.T, label[None], 1
     )
-    return own(whiten.mT, settle(own(whiten, pull)) + to_normal(u))
+    return own(whiten.mT, own(whiten, pull) + settle(to_normal(u)))
 
 
 def _take(array: Array, index: Array, axis: int) -> Array:

@@ -20,6 +20,8 @@ from gmcjax.gmc.state import (
 )
 from gmcjax.gmc.warps import GRID
 
+NOISE_SHARE = 0.5  # Of what the other entries leave unexplained.
+
 Latent = Float[np.ndarray, "latent row"]
 
 
@@ -30,17 +32,23 @@ def start_state(
     z = _fill_by_regression(rng, _inside_cells(cells), cells.gaps)
     d, k = len(z), options.factor_count(len(z))
     ordered, mean = d - cells.owns.sum(), z.mean(1, keepdims=True)
-    variance, axes = np.linalg.eigh(_covariance(z))
+    covariance = _covariance(z) + 0.01 * np.eye(d)
+    # Factors that fit z exactly would send the noise to 0, from where it grows very slowly.
+    noise_var = NOISE_SHARE / np.linalg.inv(covariance).diagonal()
+    variance, axes = np.linalg.eigh(covariance - np.diag(noise_var))
     loading = np.pad(axes[:, ::-1], ((0, 0), (0, max(k - d, 0))))[:, :k]
-    within = np.pad(variance[::-1].clip(0), (0, k))[:k] / 2 + 0.02
-    eta = loading.T.astype(np.float32) @ (z - mean)
+    variance = np.pad(variance[::-1], (0, k))[:k].clip(0.02)
+    within, weighted = variance / 2 + 0.02, loading.T / noise_var
+    doubt = np.linalg.inv(np.diag(1 / variance) + weighted @ loading)
+    eta = (doubt @ weighted).astype(np.float32) @ (z - mean)
     centres, label = _k_means(rng, eta, options.components)
+    eta += np.linalg.cholesky(doubt).astype(np.float32) @ rng.standard_normal(eta.shape, np.float32)
 
     parameters = Parameters(
         options.fixed_base(k) or Base(np.diag((2 * k + 1) * within), 2 * k + 1, 0.3),
         Components(centres, np.tile(np.diag(within**-0.5), (len(centres), 1, 1))),
         Sticks(np.full(len(centres), -np.log(len(centres))), 1.0),
-        Regression(loading, mean[:, 0], np.full(d, 0.1)),
+        Regression(loading, mean[:, 0], noise_var),
         Shrinkage(np.ones((d, k)), np.ones(k)),
         np.tile(GRID, (ordered, 1)),
         np.ones((ordered, 2)),

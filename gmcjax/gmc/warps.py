@@ -35,14 +35,23 @@ _TO_KNOTS = np.linalg.inv(_TO_TERMS)
 # A ramp runs from 0 at the inner knot to +-1 at the outer one. The outermost never level off.
 _FLOOR = np.r_[-np.inf, np.full(MIDDLE - 1, -1), 1, np.zeros(MIDDLE)][:, None]
 _CEILING = np.r_[np.zeros(MIDDLE), np.ones(MIDDLE), np.inf][:, None]
+_DEPTH = np.abs(np.arange(KNOTS) - MIDDLE)
+_WITHIN = (_DEPTH[:, None] > _DEPTH) * (_SIDE[:, None] * _SIDE >= 0) * np.where(_SIDE, _SIDE, 1)
 
 
 class WarpSums(NamedTuple):
     """Sums over observed cells, with x the ramps' heights and r the residual."""
 
-    xx: Float[Array, "ordered term term"]
+    x: Float[Array, "ordered term"]
+    squares: Float[Array, "ordered term"]
     rx: Float[Array, "ordered term"]
     count: Float[Array, "ordered term"]  # Cells on the sloping part of each ramp.
+
+    @property
+    def xx(self) -> Float[Array, "ordered term term"]:
+        """Where a ramp is not 0, the ramps between it and the middle stand at their limits."""
+        nested = self.x[:, :, None] * _WITHIN
+        return nested + nested.mT + diagonal(self.squares)
 
 
 def rewarp(x: Values, old: Array | np.ndarray, new: Array | np.ndarray) -> Values:
@@ -66,7 +75,7 @@ def sum_ramps(
     along = (z[:, None] - (knots @ _INNER.T)[..., None]) * per_rise[..., None]
     x = jnp.where(seen[:, None], jnp.clip(along, _FLOOR, _CEILING), 0)
     sloping = ((x > _FLOOR) & (x < _CEILING)).astype(float)
-    return WarpSums(x @ x.mT, (x * residual[:, None]).sum(2), sloping.sum(2))
+    return WarpSums(*(part.sum(2) for part in (x, x * x, x * residual[:, None], sloping)))
 
 
 def draw_knots(

@@ -75,7 +75,7 @@ def truncated_normal(
     high: Float[ArrayLike, "*#batch"],
 ) -> Float[Array, "*batch"]:
     """Turn open uniforms into N(mean, sd^2) conditioned on (low, high), which must be finite."""
-    # Products in place of quotients let XLA fuse all this into one vectorised loop.
+    # Products in place of quotients let XLA fuse these steps into vectorised loops.
     a, b = (low - mean) * (1 / sd), (high - mean) * (1 / sd)
     # Mirror into the lower tail, where probabilities keep their precision.
     side, a, b = jnp.where(a + b > 0, -1.0, 1.0), jnp.minimum(a, -b), jnp.minimum(b, -a)
@@ -84,7 +84,7 @@ def truncated_normal(
     top, stretch = jnp.maximum(b, -DEEPEST), jnp.maximum(b * (-1 / DEEPEST), 1)
     below = lax.erfc(jnp.where(b < top, top - (b - a) * stretch, a) * -(0.5**0.5)) / 2
     upto = lax.erfc(top * -(0.5**0.5)) / 2
-    x = ndtri(jnp.minimum(below + u * (upto - below), 1 - jnp.finfo(u.dtype).epsneg))
+    x = settle(ndtri(jnp.minimum(below + u * (upto - below), 1 - jnp.finfo(u.dtype).epsneg)))
     x = jnp.where(b < top, b + (x - top) / stretch, x)
     return jnp.clip(mean + side * sd * x, low, high)
 
