@@ -175,8 +175,8 @@ def _add_table(command: argparse.ArgumentParser, what: str = TABLE_HELP) -> None
         "--missing",
         action="append",
         metavar="TEXT",
-        help="a text that means a gap in any column, such as -99; repeatable "
-        "(default: marks such as NA, if the file has them among its numbers)",
+        help="a text that means a gap in any column, such as -99; repeatable. Marks such as NA "
+        "are gaps anyway if the file has them among its numbers; '' keeps them as categories",
     )
 
 
@@ -184,7 +184,12 @@ def _add_run(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("sampling").add_argument
     add("--chains", type=_at_least(1), metavar="N", help="how many chains (default: 4)")
     add("--components", type=_at_least(1), metavar="N", help="the most clusters in the mixture")
-    add("--budget", type=_at_least(1), metavar="SECONDS", help="how far a run may grow to converge")
+    add(
+        "--budget",
+        type=_at_least(1),
+        metavar="SECONDS",
+        help="the CPU time, roughly, that a run may take",
+    )
     add("--sweeps", type=_at_least(1), metavar="N", help="a fixed run (default: until converged)")
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 import gmcjax as gx
 from gmcjax.arguments import listing, resolve_seed
 from gmcjax.errors import GmcjaxError
-from gmcjax.files.formats import format_of
+from gmcjax.files.formats import FORMATS, format_of
 from gmcjax.files.reading import read_table, with_numbers
 from gmcjax.files.writing import check_writable, write_table
 from gmcjax.spec.files import read_spec
@@ -64,7 +64,7 @@ def impute(arguments: Namespace) -> None:
         tables = _fit_mixture(arguments, table, spec, seed).impute(m=arguments.m, seed=seed)
     else:
         tables = saved.impute(table, m=arguments.m, seed=seed, unseen=arguments.unseen)
-    _write(tables.long(), output)
+    _write_filled(tables.long(), arguments)
 
 
 def synthesize(arguments: Namespace) -> None:
@@ -84,7 +84,7 @@ def synthesize(arguments: Namespace) -> None:
     made = fitted.simulate(rows, seed=seed)
     if hasattr(fitted, "kinds") and (left := fitted.kinds["kind"] == "ignore").any():
         say(f"Left out, as they are not modelled: {listing(left.index[left], most=20)}.")
-    _write(made, arguments.output)
+    _write_filled(made, arguments)
 
 
 def fit(arguments: Namespace) -> None:
@@ -178,15 +178,22 @@ def _fit_mixture(
 ) -> Any:
     fitted = gx.fit_gmc(table, spec, seed=seed, **_given(arguments, *SAMPLING))
     say(_as_text(fitted.kinds))
-    say(replace(fitted.diagnose(), remedy=f"Run again with --sweeps {4 * fitted.sweeps}."))
+    _say_verdict(fitted)
     return fitted
+
+
+def _say_verdict(fitted: Any) -> None:
+    verdict = fitted.diagnose()
+    if hasattr(fitted, "sweeps"):
+        verdict = replace(verdict, remedy=f"Fit again with --sweeps {4 * fitted.sweeps}.")
+    say(verdict)
 
 
 def _saved_fit(arguments: Namespace, path: Path) -> Any:
     if unused := _given(arguments, "spec", *SAMPLING):
         raise GmcjaxError(f"--{next(iter(unused))} cannot change a saved fit. Leave it out.")
     fitted = gx.load(path)
-    say(fitted.diagnose())
+    _say_verdict(fitted)
     return fitted
 
 
@@ -202,6 +209,13 @@ def _as_text(kinds: pd.DataFrame) -> str:
     rows += [(str(k.Index), k.kind, f"{k.gaps:,}", k.reason) for k in kinds.itertuples()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _write_filled(table: pd.DataFrame, arguments: Namespace) -> None:
+    """A column that was text only for cells such as "<5" may now be all numbers."""
+    output, from_text = arguments.output, FORMATS.get(arguments.table.suffix.lower()) == "text"
+    typed = output is not None and format_of(output) != "text"
+    _write(with_numbers(table) if from_text and typed else table, output)
 
 
 def _write(table: pd.DataFrame, output: Path | None) -> None:

@@ -88,6 +88,14 @@ def test_synthetic_rows_have_no_identifier_and_no_formula(run):
     assert {row[3].data_type for row in rows if row[3].value == "=1+1"} == {"s"}
 
 
+def test_censored_text_is_replaced_by_numbers_in_a_typed_file(run):
+    low = TABLE["income"] < 5
+    TABLE.assign(income=TABLE["income"].astype(object).mask(low, "<5")).to_csv("t.csv", index=False)
+    Path("spec.toml").write_text("[income]\ncensored = true\n")
+    run(f"impute t.csv -m 1 --spec spec.toml -o out.parquet {RUN}")
+    assert pd.read_parquet("out.parquet")["income"][low].between(0, 5, "neither").all()
+
+
 def test_a_spec_file_is_obeyed(run):
     Path("spec.json").write_text(json.dumps({"age": {"fill": False}}))
     filled = pd.read_csv(io.StringIO(run(f"impute t.csv -m 1 --spec spec.json {RUN}").out))

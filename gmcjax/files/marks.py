@@ -1,5 +1,6 @@
 """A file's habits: its decimal mark, and the words with which it leaves a cell out."""
 
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -19,16 +20,17 @@ def tidy(
     table: pd.DataFrame,
     separator: str,
     decimal: str | None,
-    missing: Collection[str] | None,
+    missing: Collection[str],
     levels: Mapping[str, Collection[str]],
     say: Say,
 ) -> pd.DataFrame:
     """Return the table with its gaps missing and its numbers written with a decimal point.
 
-    `missing` lists the texts that mean a gap in any column. By default they are those that the
-    file uses among its numbers, unless a column has them in its `levels` or has blank cells too.
+    `missing` lists texts that mean a gap in any column. Unless it holds "", so do the marks that
+    the file uses among its numbers, except where a column has them in `levels` or has blank cells.
     """
-    table = table.mask(table.isin(list(missing))) if missing else table.copy()
+    guessing, blanks = "" not in missing, table.isna().any().to_numpy()
+    table = table.mask(table.isin(list(missing)))
     texts, marks, readings = {}, {}, {}
     for j in range(table.shape[1]):
         values = table.iloc[:, j].dropna().unique().tolist()
@@ -54,18 +56,37 @@ def tidy(
                 example = next(iter(changes.items()))
                 say(f"Column {name!r}: read {example[0]} as {example[1]}, and others likewise.")
         elif gaps:
-            gaps = gaps & habits if missing is None and cells.notna().all() else set()
+            gaps = gaps & habits if guessing and not blanks[j] else set()
             if gaps:
                 say(
                     f"Column {name!r}: took {_quoted(gaps)} for a gap, as among this file's "
                     "numbers. If it is a real category, add --missing ''."
                 )
-            if (kept := marks[j] - gaps) and missing is None:
+            if (kept := marks[j] - gaps) and guessing:
                 say(
                     f"Column {name!r}: kept {_quoted(kept)} as a category. "
                     f"If it means a gap, add --missing {min(kept)!r}."
                 )
         table.isetitem(j, cells.mask(cells.isin(gaps)))
+    return table
+
+
+def without_codes(table: pd.DataFrame, missing: Collection[str]) -> pd.DataFrame:
+    """Return the table with gaps for the `missing` texts, a number among them in any spelling."""
+    patterns = []
+    for code in filter(None, missing):
+        whole, _, decimals = code.partition(".")
+        if not spelling.PLAIN_NUMBER.fullmatch(code):
+            patterns.append(re.escape(code))
+        elif decimals := decimals.rstrip("0"):
+            patterns.append(rf"{whole}\.{decimals}0*")
+        else:
+            patterns.append(rf"{whole}(?:\.0*)?")
+    table = table.copy()
+    for j in range(table.shape[1] if patterns else 0):
+        cells = table.iloc[:, j]
+        coded = cells.astype("string").str.fullmatch(f"(?:{'|'.join(patterns)})", na=False)
+        table.isetitem(j, cells.mask(coded))
     return table
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from gmcjax.errors import TableError
@@ -24,7 +25,7 @@ def read_table(
     decimal: str | None = None,
     header_row: int | None = None,
     sheet: str | None = None,
-    missing: Collection[str] | None = None,
+    missing: Collection[str] = (),
     levels: Mapping[str, Collection[str]] | None = None,
 ) -> pd.DataFrame:
     """Return a file's table, and `say` what was skipped or reinterpreted.
@@ -32,15 +33,23 @@ def read_table(
     The cells of a text file stay text, so that they can be written back as they were.
     """
     form = format_of(path)
+    for option, given, forms in [
+        ("sheet", sheet, ["excel"]),
+        ("separator", separator, ["text"]),
+        ("decimal", decimal, ["text", "excel"]),
+        ("header-row", header_row, ["text", "excel"]),
+    ]:
+        if given and form not in forms:
+            raise TableError(f"{path}: --{option} is not for {path.suffix} files. Leave it out.")
     if form == "parquet":
-        table = _read_parquet(path)
-        return table.mask(table.isin(list(missing))) if missing else table
+        return marks.without_codes(_read_parquet(path), missing)
     if form == "excel":
         grid, separator = grids.sheet_grid(path, sheet, say), ""
     else:
         grid, separator = grids.text_grid(path, encoding, separator)
     table = find_table(path, grid, header_row, say)
     table = marks.tidy(path, table, separator, decimal, missing, levels or {}, say)
+    table = marks.without_codes(table, missing)
     return table.convert_dtypes() if form == "excel" else table
 
 
@@ -60,7 +69,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 def with_numbers(table: pd.DataFrame) -> pd.DataFrame:
     """Return the table of a text file with its plain numbers as numbers. Codes stay text."""
     table = table.copy()
-    for j in range(table.shape[1]):
+    for j in np.flatnonzero(table.dtypes == "string"):
         for pattern, dtype in [(_WHOLE, "Int64"), (_NUMBER, "Float64")]:
             if table.iloc[:, j].dropna().str.fullmatch(pattern).all():
                 table.isetitem(j, table.iloc[:, j].astype(dtype))

@@ -98,6 +98,25 @@ def test_options_settle_what_is_ambiguous(read):
     assert_frame_equal(read(CLEAN.replace(",,,", ",-99,-99,"), missing=["-99"])[0], EXPECTED)
 
 
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx", "t.parquet"])
+def test_a_code_for_a_gap_is_found_in_every_format(read, name):
+    table = pd.DataFrame({"n": [-99, 5, 99, -990], "x": [0.5, -99, -99.5, 9.5], "k": list("abcd")})
+    rows = [table.columns.tolist(), *table.to_numpy().tolist()]
+    content = {"t.csv": table.to_csv(index=False), "t.xlsx": workbook(rows)}
+    got, _ = read(content.get(name) or table.to_parquet(), name, missing=["-99", "9.50", "c"])
+    assert np.argwhere(got.isna()).tolist() == [[0, 0], [1, 1], [2, 2], [3, 1]]
+
+
+def test_a_code_for_a_gap_adds_to_the_usual_marks(read):
+    text = SAME["saved by R"].replace("980,NA", "980,-99")
+    assert_frame_equal(read(text, missing=["-99"])[0], EXPECTED)
+
+
+def test_an_option_for_another_format_is_refused(read):
+    with pytest.raises(TableError, match=r"--sheet is not for \.csv"):
+        read(CLEAN, sheet="Wages")
+
+
 def test_a_blank_line_in_a_file_of_one_column_is_a_gap(read):
     assert read("score\n1.5\n\n2.5\n\n")[0]["score"].isna().tolist() == [False, True, False]
 
