@@ -15,8 +15,10 @@ from scipy.special import ndtr
 
 from gmcjax.gmc import rows
 from gmcjax.gmc.encoding import cells_in_blocks, from_blocks
-from gmcjax.gmc.state import Cells, Parameters, Rows
-from gmcjax.gmc.warps import GRID, all_knots, rewarp
+from gmcjax.gmc.entries import draw_entries
+from gmcjax.gmc.rows import Labels, Latent
+from gmcjax.gmc.state import Cells, Parameters
+from gmcjax.gmc.warps import GRID, rewarp
 from gmcjax.numerics.compiling import quick_jit, settle
 from gmcjax.numerics.draws import Key, log_normal_mass, open_uniform, to_normal, truncated_normal
 from gmcjax.numerics.linalg import invert
@@ -24,7 +26,7 @@ from gmcjax.parallel import Crew
 
 ROWS = 64  # In every call, so that any number of rows shares one compiled program.
 PARTICLES = 8  # For each component.
-POLISH = 16
+POLISH = 8
 
 
 class Particles(NamedTuple):
@@ -69,17 +71,15 @@ def _draw_block(
 ) -> Float[Array, "latent row"]:
     for_start, for_polish = jax.random.split(key)
     with jax.default_matmul_precision("highest"):
-        laws, regression = rows.component_laws(parameters), parameters.regression
+        laws, d = rows.component_laws(parameters), len(cells.low)
+        every = open_uniform(for_polish, (POLISH, d + rows.LABEL_UNIFORMS, ROWS))
+
+        def polish(now: tuple[Labels, Latent], u: Array) -> tuple[tuple[Labels, Latent], None]:
+            z, _ = draw_entries(u[:d], now[1], now[0], cells, laws, parameters.knots)
+            return rows.draw_labels(u[d:], z, cells.gaps, laws), None
+
         start = draw_start(for_start, cells, order, place, steps, parameters)
-        first, second = rows.uniform_cuts(cells)
-        every = open_uniform(for_polish, (POLISH, second + len(start.eta), ROWS))
-
-        def polish(now: Rows, u: Array) -> tuple[Rows, None]:
-            z = rows.draw_latent(u[:first], now.z, regression.fitted(now.eta), cells, parameters)
-            label, z = rows.draw_labels(u[first:second], z, cells.gaps, laws)
-            return Rows(z, rows.draw_factors(u[second:], z, label, regression, laws), label), None
-
-        return lax.scan(polish, start, every)[0].z
+        return lax.scan(polish, start, every)[0][1]
 
 
 def draw_start(
@@ -89,15 +89,16 @@ def draw_start(
     place: Int[Array, "latent row"],
     steps: int,
     parameters: Parameters,
-) -> Rows:
-    """Draw labels, eta and the z of known cells, which lie within the first `steps` of `order`.
+) -> tuple[Labels, Latent]:
+    """Draw labels and z, whose known cells lie within the first `steps` of `order`.
 
     Each particle draws one cell at a time from its Kalman forecast, truncated to the cell, and is
     weighted by the mass inside (the GHK simulator). `place` is the inverse of `order`.
     """
     (d, n), (comps, k) = cells.low.shape, parameters.components.mean.shape
     loading, intercept, noise_var = parameters.regression
-    knots, owns = all_knots(parameters.knots, d), cells.owns.astype(float)
+    knots = jnp.concatenate([parameters.knots, np.tile(GRID, (d - len(parameters.knots), 1))])
+    owns = cells.owns.astype(float)
     won = cells.outcome > 0
     beaten = (cells.outcome < 0) & (owns.T @ (owns @ won) > 0)
     low = jnp.where(won, 0, rewarp(cells.low, GRID, knots))
@@ -143,5 +144,9 @@ def draw_start(
     def of_chosen(x: Array) -> Array:
         return jnp.take_along_axis(x.reshape(len(x), -1, n), chosen[None, None], 1)[:, 0]
 
-    z = jnp.take_along_axis(of_chosen(end.path), place, 0)
-    return Rows(z, of_chosen(end.mean + end.offset[:, None]), chosen % comps)
+    known = jnp.take_along_axis(of_chosen(end.path), place, 0)
+    fitted = parameters.regression.fitted(of_chosen(end.mean + end.offset[:, None]))
+    free = fitted + jnp.sqrt(noise_var)[:, None] * to_normal(
+        jnp.take_along_axis(u[:d, 0, 0], place, 0)
+    )
+    return chosen % comps, jnp.where(place < steps, known, free)

@@ -1,4 +1,4 @@
-"""Gibbs blocks for one block of rows, which are independent given the parameters."""
+"""Gibbs blocks for the labels and factors of one block of rows."""
 
 import math
 from typing import NamedTuple
@@ -8,13 +8,13 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from gmcjax.gmc.state import FAR, Cells, Parameters, Regression
-from gmcjax.gmc.warps import GRID, all_knots, rewarp
+from gmcjax.gmc.state import Parameters, Regression
 from gmcjax.numerics.compiling import settle
-from gmcjax.numerics.draws import pick, to_normal, truncated_normal
+from gmcjax.numerics.draws import pick, to_normal
 from gmcjax.numerics.linalg import apply, diagonal, invert, log_det, whitener
 
 SLOTS = 3  # The most gaps of one row that the label step integrates out.
+LABEL_UNIFORMS = SLOTS + 2
 
 Latent = Float[Array, "latent row"]
 Labels = Int[Array, " row"]
@@ -41,41 +41,6 @@ def component_laws(parameters: Parameters) -> Laws:
         whitener(components.precision + (loading.T / noise_var) @ loading),
         apply(components.precision, components.mean),
     )
-
-
-def uniform_cuts(cells: Cells) -> tuple[int, int]:
-    """Return where a row's uniforms for z end, and those for the label. The rest are eta's."""
-    first = sum(cells.owns.shape[-2:])
-    return first, first + SLOTS + 2
-
-
-def draw_latent(
-    u: Float[Array, "latent+nominal row"],
-    z: Latent,
-    fitted: Latent,
-    cells: Cells,
-    parameters: Parameters,
-) -> Latent:
-    """Draw z given eta: independent normals, truncated to what the cells allow.
-
-    A nominal column's winning utility is drawn above its best rival and the reference level's 0.
-    Then the losing ones are drawn below it.
-    """
-    sd, knots = (
-        jnp.sqrt(parameters.regression.noise_var)[:, None],
-        all_knots(parameters.knots, len(z)),
-    )
-    # Bounds travel as slices of one array: a loop that overwrites its own input is not vectorised.
-    bounds = rewarp(settle(jnp.stack([cells.low, cells.high])), GRID, knots)
-    if len(cells.owns):
-        won, owns = cells.outcome > 0, cells.owns.astype(float)
-        rival = jnp.where(cells.owns[..., None] & ~won, z, 0).max(1)
-        mean, spread = owns @ jnp.where(won, fitted, 0), (owns * sd.T) @ won.astype(float)
-        mean, spread, rival = settle(jnp.stack([mean, spread, settle(rival)]))
-        top = truncated_normal(u[len(z) :], mean, spread + 1e-9, rival, FAR)
-        top = owns.T @ jnp.where(spread > 0, top, 0)
-        bounds = jnp.where(cells.outcome == np.array([1, -1])[:, None, None], top, bounds)
-    return settle(truncated_normal(u[: len(z)], fitted, sd, *settle(bounds)))
 
 
 def choose_gaps(u: Float[Array, " row"], gaps: Bool[Array, "latent row"]) -> Int[Array, "slot row"]:
@@ -115,13 +80,13 @@ def draw_labels(
 
     first, second = np.tril_indices(SLOTS)
     pair = settle(cell[first] * size + cell[second])
-    block = settle(_take(precision.reshape(comps, -1, 1), pair[None], 1))
-    r = settle(_take(pull, cell[None], 1) - _take(shift[..., None], cell[None], 1))
+    block = settle(take(precision.reshape(comps, -1, 1), pair[None], 1))
+    r = settle(take(pull, cell[None], 1) - take(shift[..., None], cell[None], 1))
     tril, white = _eliminate(block, r)
     logit = laws.log_peak[:, None] + (sum(w * w for w in white) - square) / 2
     label = pick(u[-2], settle(logit + jnp.log(math.prod(tril[a, a] for a in range(SLOTS)))))
 
-    tril, white = _eliminate(*(_take(x, label[None, None], 0) for x in (block, r)))
+    tril, white = _eliminate(*(take(x, label[None, None], 0) for x in (block, r)))
     move: dict[int, Array] = {}
     for a in reversed(range(SLOTS)):
         later = sum(tril[c, a] * move[c] for c in range(a + 1, SLOTS))
@@ -155,13 +120,13 @@ def draw_factors(
     def own(matrices: Float[Array, "comp factor factor"], x: Array) -> Array:
         # One product for all components is faster than gathering each row's matrix.
         every = (matrices.reshape(-1, len(x)) @ x).reshape(len(matrices), *x.shape)
-        return _take(every, label[None, None], 0)[0]
+        return take(every, label[None, None], 0)[0]
 
-    pull = (loading.T / noise_var) @ (z - intercept[:, None]) + _take(
+    pull = (loading.T / noise_var) @ (z - intercept[:, None]) + take(
         laws.eta_pull.T, label[None], 1
     )
     return own(whiten.mT, own(whiten, pull) + settle(to_normal(u)))
 
 
-def _take(array: Array, index: Array, axis: int) -> Array:
+def take(array: Array, index: Array, axis: int) -> Array:
     return jnp.take_along_axis(array, index, axis, mode=lax.GatherScatterMode.PROMISE_IN_BOUNDS)

@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gmcjax.gmc import loadings, mixture, rows, warps
+from gmcjax.gmc import entries, loadings, mixture, rows, warps
 from gmcjax.gmc.state import Base, Cells, Parameters, Prior, Rows, State
-from gmcjax.numerics.compiling import settle
 from gmcjax.numerics.draws import Key, open_uniform
 from gmcjax.numerics.noise import TRIES, Noise
 
@@ -19,33 +18,27 @@ def sweep(key: Key, state: State, cells: Cells, prior: Prior) -> State:
     for_parameters, for_rows = jax.random.split(key)
     noise = Noise(for_parameters, _numbers_needed(state.parameters))
     (blocks, d, n), k = state.rows.z.shape, state.rows.eta.shape[1]
-    first, second = rows.uniform_cuts(cells)
-    u = open_uniform(for_rows, (blocks, second + k, n))
+    u = open_uniform(for_rows, (d + rows.LABEL_UNIFORMS + k, blocks, n))
     # GPUs round float32 products by default, and these carry counts and select values.
     with jax.default_matmul_precision("highest"):
         parameters = draw_parameters(noise, state, cells, prior)
-        ordered, knots = len(parameters.knots), parameters.knots
+        laws, ordered = rows.component_laws(parameters), len(parameters.knots)
+        proposals = warps.Proposals(noise.normal(ordered, warps.KNOTS), noise.log_uniform(ordered))
 
-        def latent_step(u: Array, block: Rows, cells: Cells) -> tuple[Array, warps.WarpSums]:
-            fitted = parameters.regression.fitted(block.eta)
-            z = rows.draw_latent(u[:first], block.z, fitted, cells, parameters)
-            seen = cells.bounded[:ordered]
-            return z, warps.sum_ramps(z[:ordered], (z - fitted)[:ordered], seen, knots)
+        whole = Cells(*map(_join, cells[:3]), cells.owns[0], cells.present.ravel())
+        joined = u[:d].reshape(d, -1), _join(state.rows.z), state.rows.label.ravel(), whole
+        z, knots = entries.draw_entries(*joined, laws, parameters.knots, proposals)
 
-        z, sums = over_blocks(latent_step, u, state.rows, cells)
-        sums = jax.tree.map(lambda parts: parts.sum(0), sums)
-        moved = warps.draw_knots(noise, sums, knots, parameters.regression.noise_var[:ordered])
-        both_knots = warps.all_knots(knots, d), warps.all_knots(moved, d)
-        laws = rows.component_laws(parameters)
+        def label_step(u: Array, z: Array, gaps: Array) -> Rows:
+            label, z = rows.draw_labels(u[:-k], z, gaps, laws)
+            return Rows(z, rows.draw_factors(u[-k:], z, label, parameters.regression, laws), label)
 
-        def label_step(u: Array, z: Array, cells: Cells) -> Rows:
-            z = settle(jnp.where(cells.bounded, warps.rewarp(z, *both_knots), z))
-            label, z = rows.draw_labels(u[first:second], z, cells.gaps, laws)
-            return Rows(
-                z, rows.draw_factors(u[second:], z, label, parameters.regression, laws), label
-            )
+        blocked = u[d:].swapaxes(0, 1), z.reshape(d, blocks, n).swapaxes(0, 1), cells.gaps
+        return State(parameters._replace(knots=knots), over_blocks(label_step, *blocked))
 
-        return State(parameters._replace(knots=moved), over_blocks(label_step, u, z, cells))
+
+def _join(blocked: Array) -> Array:
+    return blocked.swapaxes(0, 1).reshape(blocked.shape[1], -1)
 
 
 def draw_parameters(noise: Noise, state: State, cells: Cells, prior: Prior) -> Parameters:

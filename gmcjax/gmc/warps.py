@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
+from gmcjax.numerics.compiling import settle
 from gmcjax.numerics.linalg import apply, cholesky, diagonal, invert, log_det
 from gmcjax.numerics.noise import Noise
 
@@ -24,8 +25,8 @@ STRETCH_SD = (
     0.25  # A tail that nobody has seen is as long as a normal's, to within this log factor.
 )
 
-Knots = Float[Array, "ordered knot"]
-Values = Float[Array, "ordered row"]
+Knots = Float[Array, " knot"]
+Values = Float[Array, "*column row"]
 
 # Term t other than MIDDLE is the rise between knot t and its neighbour towards the middle.
 _SIDE = np.sign(np.arange(KNOTS) - MIDDLE)
@@ -40,18 +41,28 @@ _WITHIN = (_DEPTH[:, None] > _DEPTH) * (_SIDE[:, None] * _SIDE >= 0) * np.where(
 
 
 class WarpSums(NamedTuple):
-    """Sums over observed cells, with x the ramps' heights and r the residual."""
+    """Sums over a column's observed cells, with x the ramps' heights and r the residual.
 
-    x: Float[Array, "ordered term"]
-    squares: Float[Array, "ordered term"]
-    rx: Float[Array, "ordered term"]
-    count: Float[Array, "ordered term"]  # Cells on the sloping part of each ramp.
+    All but the count are weighted by the cell's precision.
+    """
+
+    x: Float[Array, " term"]
+    squares: Float[Array, " term"]
+    rx: Float[Array, " term"]
+    count: Float[Array, " term"]  # Cells on the sloping part of each ramp.
 
     @property
-    def xx(self) -> Float[Array, "ordered term term"]:
+    def xx(self) -> Float[Array, "term term"]:
         """Where a ramp is not 0, the ramps between it and the middle stand at their limits."""
-        nested = self.x[:, :, None] * _WITHIN
-        return nested + nested.mT + diagonal(self.squares)
+        nested = self.x[:, None] * _WITHIN
+        return nested + nested.T + diagonal(self.squares)
+
+
+class Proposals(NamedTuple):
+    """The random numbers of each column's Metropolis step."""
+
+    normal: Float[Array, "ordered term"]
+    log_uniform: Float[Array, " ordered"]
 
 
 def rewarp(x: Values, old: Array | np.ndarray, new: Array | np.ndarray) -> Values:
@@ -63,37 +74,35 @@ def rewarp(x: Values, old: Array | np.ndarray, new: Array | np.ndarray) -> Value
     return y
 
 
-def all_knots(knots: Knots, latent: int) -> Float[Array, "latent knot"]:
-    """Add identity warps for the utilities. One array for all keeps row loops vectorised."""
-    return jnp.concatenate([knots, np.tile(GRID, (latent - len(knots), 1))])
-
-
 def sum_ramps(
-    z: Values, residual: Values, seen: Bool[Array, "ordered row"], knots: Knots
+    z: Values, mean: Values, sd: Values, seen: Bool[Array, " row"], knots: Knots
 ) -> WarpSums:
     per_rise = 1 / jnp.where(_SIDE == 0, 1, knots @ _TO_TERMS)
-    along = (z[:, None] - (knots @ _INNER.T)[..., None]) * per_rise[..., None]
-    x = jnp.where(seen[:, None], jnp.clip(along, _FLOOR, _CEILING), 0)
+    along = (z - (_INNER @ knots)[:, None]) * per_rise[:, None]
+    x = settle(jnp.clip(along, _FLOOR, _CEILING))
+    weight = seen / (sd * sd)
+    by = settle(jnp.stack([weight, weight * (z - mean), seen]))
     sloping = ((x > _FLOOR) & (x < _CEILING)).astype(float)
-    return WarpSums(*(part.sum(2) for part in (x, x * x, x * residual[:, None], sloping)))
+    (plain, rx, _), squares, count = by @ x.T, by @ (x * x).T, by @ sloping.T
+    return WarpSums(plain, squares[0], rx, count[2])
 
 
 def draw_knots(
-    noise: Noise, sums: WarpSums, knots: Knots, noise_var: Float[Array, " ordered"]
+    forth: Float[Array, " term"], log_uniform: Float[Array, ""], sums: WarpSums, knots: Knots
 ) -> Knots:
-    """Move each column's warp by a Metropolis step with a Newton proposal, scores held fixed.
+    """Move a column's warp by a Metropolis step with a Newton proposal, scores held fixed.
 
     Up to a constant, the log density of a move m of the terms is
     -m' quadratic m / 2 - linear' m + sum(power * log(rise + m)).
     """
     is_rise, terms = _SIDE != 0, knots @ _TO_TERMS
     rise = jnp.where(is_rise, terms, 1)
-    quadratic = sums.xx / noise_var[:, None, None] + np.diag(~is_rise)
-    linear = sums.rx / noise_var[:, None] + jnp.where(is_rise, SLOPE_SHAPE / STEP, terms)
+    quadratic = sums.xx + np.diag(~is_rise)
+    linear = sums.rx + jnp.where(is_rise, SLOPE_SHAPE / STEP, terms)
     power = is_rise * (sums.count + SLOPE_SHAPE - 1)  # Each cell adds its slope, as the Jacobian.
 
     tril = cholesky(quadratic + diagonal(power / rise**2))
-    whiten, forth = invert(tril), noise.normal(*knots.shape)
+    whiten = invert(tril)
     move = apply(whiten.mT, apply(whiten, power / rise - linear) + forth)
 
     growth, bend = is_rise * move, apply(quadratic, move)
@@ -102,9 +111,8 @@ def draw_knots(
     # The return trip's standardised error, up to its sign.
     back = apply(invert(tril_back), power / risen * (1 + move / risen) - linear)
     gain = power * jnp.log1p(growth / rise) + (forth**2 - back**2) / 2 - (linear + bend / 2) * move
-    gain = jnp.where(risen > LEAST_RISE, gain, -jnp.inf).sum(1) + log_det(tril_back) - log_det(tril)
-    accept = noise.log_uniform(len(knots)) < gain
-    return jnp.where(accept[:, None], knots + move @ _TO_KNOTS, knots)
+    gain = jnp.where(risen > LEAST_RISE, gain, -jnp.inf).sum() + log_det(tril_back) - log_det(tril)
+    return jnp.where(log_uniform < gain, knots + move @ _TO_KNOTS, knots)
 
 
 def draw_stretch(noise: Noise, ordered: int) -> Float[Array, "ordered side"]:

@@ -145,23 +145,21 @@ def test_shrinkage_is_gamma_one_factor_at_a_time():
 
 
 def test_warps_reach_the_posterior_that_importance_sampling_gives():
-    rng, noise_var = np.random.default_rng(0), np.float32([0.5])
-    scores = np.float32([[-3.0, -1.5, -0.7, -0.1, 0.2, 0.4, 1.1, 2.0, 2.7, 0.0]])
-    fitted, seen = 1.4 * scores + np.float32(0.5), np.arange(10)[None] < 9
+    rng, sd = np.random.default_rng(0), np.linspace(0.5, 1, 10, dtype="f4")
+    scores = np.float32([-3.0, -1.5, -0.7, -0.1, 0.2, 0.4, 1.1, 2.0, 2.7, 0.0])
+    mean, seen = 1.4 * scores + np.float32(0.5), np.arange(10) < 9
 
     def step(noise, knots):
-        z = warps.rewarp(scores, warps.GRID, knots)
-        return warps.draw_knots(
-            noise, warps.sum_ramps(z, z - fitted, seen, knots), knots, noise_var
-        )
+        sums = warps.sum_ramps(warps.rewarp(scores, warps.GRID, knots), mean, sd, seen, knots)
+        return warps.draw_knots(noise.normal(warps.KNOTS), noise.log_uniform(), sums, knots)
 
-    drawn = repeat(step, warps.GRID[None], 120, 800)[:, 0]
+    drawn = repeat(step, warps.GRID, 120, 800)
     slopes = rng.gamma(4, 1 / 4, (400_000, 8))
     knots = np.pad(0.6 * slopes, ((0, 0), (1, 0))).cumsum(1)
     knots += rng.normal(size=(len(knots), 1)) - knots[:, 4:5]
     z = model.follow(np.tile(scores[seen], (len(knots), 1)), model.GRID, knots)
     jacobian = slopes[:, np.searchsorted(model.GRID[1:-1], scores[seen])].prod(1)
-    weight = jacobian * np.exp(-((z - fitted[seen]) ** 2).sum(1) / (2 * noise_var))
+    weight = jacobian * stats.norm(mean[seen], sd[seen]).pdf(z).prod(1)
     assert weight.sum() ** 2 / (weight**2).sum() > 5 * len(drawn)
     for mine, exact in zip(drawn.T, knots.T, strict=True):
         order = exact.argsort()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gmcjax.gmc import rows
+from gmcjax.gmc import entries, rows
 from gmcjax.gmc.conditional import ROWS, draw_given
 from gmcjax.gmc.implied import LatentMixture
 from gmcjax.numerics.compiling import quick_jit
@@ -19,7 +19,8 @@ N = 6000
 PARAMETERS = model.separated(np.random.default_rng(3))
 MEAN, COVARIANCE = model.component_moments(PARAMETERS)
 Z = np.float32(0.4 * MEAN[0] + 0.6 * MEAN[1])
-draw_latent, draw_labels = quick_jit(rows.draw_latent), quick_jit(rows.draw_labels)
+LAWS = rows.component_laws(PARAMETERS)
+draw_entries, draw_labels = quick_jit(entries.draw_entries), quick_jit(rows.draw_labels)
 
 
 def copies(x, n=N):
@@ -34,25 +35,29 @@ def cells_of(z, gaps):
     return model.observe(z, PARAMETERS.knots, copies(np.isin(np.arange(5), gaps), z.shape[1]))
 
 
-def test_ordered_cells_are_truncated_normals_between_warped_cuts():
-    cells, fitted = cells_of(copies(Z), gaps=[3]), copies(Z + np.float32(0.7))
-    z = np.asarray(draw_latent(uniforms(LATENT + 1), copies(Z), fitted, cells, PARAMETERS))
+def test_ordered_entries_are_truncated_normals_given_the_others():
+    cells, label = cells_of(copies(Z), gaps=[3]), np.arange(N, dtype="i4") % 3
+    z = draw_entries(uniforms(LATENT), copies(Z), label, cells, LAWS, PARAMETERS.knots)[0]
     low, high = (model.follow(x[:ORDERED, :1], model.GRID, PARAMETERS.knots) for x in cells[:2])
     assert np.allclose(z[0], Z[0], atol=1e-5)
     for j in (1, 2, 3):
-        mean, sd = fitted[j, 0], np.sqrt(PARAMETERS.regression.noise_var[j])
-        ends = (np.r_[low[j], high[j]] - mean) / sd
-        assert_follows(z[j], stats.truncnorm(*ends, mean, sd).cdf)
+        rest = np.arange(LATENT) != j
+        across = COVARIANCE[:, rest, j]
+        slope = np.linalg.solve(COVARIANCE[:, rest][..., rest], across[..., None])[..., 0]
+        others = np.where(np.arange(LATENT) < j, np.asarray(z).T, Z) - MEAN[label]
+        mean = MEAN[label, j] + (slope[label] * others[:, rest]).sum(1)
+        sd = np.sqrt(COVARIANCE[:, j, j] - (slope * across).sum(1))[label]
+        law = stats.truncnorm((low[j] - mean) / sd, (high[j] - mean) / sd, mean, sd)
+        assert_follows(law.cdf(z[j]), stats.uniform.cdf)
 
 
 @pytest.mark.parametrize("utilities", [(-1, -1), (1, -1), (0.2, 1)])
 def test_utilities_reach_the_law_that_rejection_gives(utilities):
-    z, fitted = copies(np.float32([*Z[:ORDERED], *utilities])), np.float32([0, 0, 0, 0, 0.4, -0.2])
-    cells = cells_of(z, gaps=[])
-    for step in range(30):
-        z = draw_latent(uniforms(LATENT + 1, step), z, copies(fitted), cells, PARAMETERS)
-    sd = np.sqrt(PARAMETERS.regression.noise_var)
-    free = np.random.default_rng(0).normal(copies(fitted, 10 * N), sd[:, None])
+    z, label = copies(np.float32([*Z[:ORDERED], *utilities])), np.full(N, 2, "i4")
+    cells = cells_of(z, gaps=[0, 1, 2, 3])
+    for step in range(100):
+        z = draw_entries(uniforms(LATENT, step), z, label, cells, LAWS, PARAMETERS.knots)[0]
+    free = np.random.default_rng(0).multivariate_normal(MEAN[2], COVARIANCE[2], 10 * N).T
     kept = free[:, (cells_of(free, gaps=[]).outcome == cells.outcome[:, :1]).all(0)]
     for mix in np.array([[1, 0], [0, 1], [1, -1]]):
         assert_alike(mix @ np.asarray(z)[ORDERED:], mix @ kept[ORDERED:])
@@ -62,8 +67,7 @@ def test_utilities_reach_the_law_that_rejection_gives(utilities):
 def test_labels_have_their_gaps_integrated_out(missing):
     gap = np.isin(np.arange(LATENT), missing)
     start = copies(np.where(gap, np.float32(5), Z))  # A fill far from every component.
-    laws = rows.component_laws(PARAMETERS)
-    label, z = map(np.asarray, draw_labels(uniforms(rows.SLOTS + 2), start, copies(gap), laws))
+    label, z = map(np.asarray, draw_labels(uniforms(rows.LABEL_UNIFORMS), start, copies(gap), LAWS))
     known = COVARIANCE[:, ~gap][..., ~gap]
     density = [
         stats.multivariate_normal(m[~gap], c).pdf(Z[~gap]) for m, c in zip(MEAN, known, strict=True)
@@ -88,8 +92,7 @@ def test_every_gap_of_a_row_with_many_is_as_likely_to_be_integrated_out():
 
 def test_factors_are_normal_given_z_and_the_label():
     label, regression = np.arange(N, dtype="i4") % 3, PARAMETERS.regression
-    laws = rows.component_laws(PARAMETERS)
-    eta = quick_jit(rows.draw_factors)(uniforms(FACTORS), copies(Z), label, regression, laws)
+    eta = quick_jit(rows.draw_factors)(uniforms(FACTORS), copies(Z), label, regression, LAWS)
     prior = np.linalg.inv(np.float64(PARAMETERS.components.precision))
     slope = prior @ regression.loading.T @ np.linalg.inv(COVARIANCE)
     mean = PARAMETERS.components.mean + (slope @ (Z - MEAN)[..., None])[..., 0]
