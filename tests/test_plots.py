@@ -74,6 +74,12 @@ def test_pairs_mirrors_real_and_simulated_rows(fit):
     assert (above.get_xlim(), above.get_ylim()) == (below.get_xlim(), below.get_ylim())
 
 
+def test_an_axis_of_dates_is_marked_with_the_dates_at_its_ticks(fit):
+    [ax] = plots.margin(fit, MARKUP).axes
+    dates = [pd.Timestamp(label.get_text()) for label in ax.get_xticklabels()]
+    assert [date.timestamp() for date in dates] == ax.get_xticks().tolist()
+
+
 def test_correlation_and_occupancy_show_the_fits_numbers(fit):
     np.testing.assert_allclose(
         plots.correlation(fit).axes[0].images[0].get_array(), fit.correlation()

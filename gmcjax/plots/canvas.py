@@ -36,6 +36,14 @@ class Figure(figure.Figure):
         return image.getvalue()
 
 
+class _WholeTimes(MaxNLocator):
+    """Ticks on an axis of seconds, at whole days, hours or minutes where the span allows."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        unit = next((unit for unit in (86_400, 3600, 60) if vmax - vmin > 3 * unit), 1)
+        return np.asarray(super().tick_values(vmin / unit, vmax / unit)) * unit
+
+
 def new_figure(width: float, height: float, title: str) -> Figure:
     canvas = Figure(figsize=(max(width, 5.5), height), layout="constrained")
     canvas.suptitle(title, fontweight="bold", fontsize=11)
@@ -85,7 +93,7 @@ def label_axis(axis: Axis, column: Column) -> None:
         axis.set_ticks(places, labels)
         slanted = sum(map(len, labels)) > 22
     elif slanted := (column.notation is not None and column.notation.scale != "number"):
-        axis.set_major_locator(MaxNLocator(4))
+        axis.set_major_locator(_WholeTimes(4, integer=True))
         axis.set_major_formatter(FuncFormatter(lambda x, _: _time_label(column, x)))
     else:
         axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=column.step == 1))
