@@ -16,7 +16,10 @@ from gmcjax.parallel import Crew
 from gmcjax.spec.learned import parse_learned
 from gmcjax.tables.schema import Schema
 
-FIRST_SWEEPS = 600
+# Chains can agree while they all still shed the clusters of their start, so a table that is cheap
+# to sweep is first judged after twice the least number.
+LEAST_SWEEPS = 600
+CHEAP = 0.0015  # Nominal seconds per sweep.
 MOST_SWEEPS = 20_000
 
 
@@ -35,17 +38,18 @@ def fit_gmc(
     and warns if its `budget` ends first. The options, which may also stand in the spec's "copula":
 
     - `chains` (4), `draws` kept of each (100), and `sweeps` and `warmup` to fix the run's length.
-    - `budget` (20): the nominal CPU seconds up to which a run may grow past 600 sweeps.
+    - `budget` (15): the nominal CPU seconds up to which an unconverged run may grow.
     - `components` (16; 1 is the Gaussian copula), `factors`, and `keep_labels`.
     - `prior`: "learned", or "published" with its `delta`, `D_0`, `nu_mix` and `kappa_0`.
-    - `a_alpha`, `b_alpha`, `a_sigma`, `b_sigma`, `nu`, `a1` and `a2`, as published.
+    - `a_alpha`, `b_alpha`, `a_sigma`, `b_sigma`, `nu`, `a1` and `a2`, the published hyperparameters.
     """
     learned, seed = parse_learned(spec), resolve_seed(seed)
     settings = Options.parse(learned.options, options)
     schema = Schema.infer(table, learned)
     chains, table = prepare(schema, table, settings, seed), table.copy()
     with Crew("Sampling", "sweeps", progress) as crew:
-        chains = chains.run(chains.first_stage(settings.sweeps or FIRST_SWEEPS), crew)
+        first = settings.sweeps or LEAST_SWEEPS * (2 if chains.cost < CHEAP else 1)
+        chains = chains.run(chains.first_stage(first), crew)
         fit = GMCFit.of(schema, table, chains)
         most = min(int(settings.budget / (chains.cost * settings.chains)), MOST_SWEEPS)
         while settings.sweeps is None and not fit.diagnose().ok:

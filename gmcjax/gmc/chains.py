@@ -81,7 +81,7 @@ class Chains:
         d, comps = len(self.encoding.owner), self.options.components
         k, rows = self.options.factor_count(d), len(self.cells.present)
         per_row = 300 + 50 * d + comps * (d * d + k * k) / 16
-        return 1e-9 * (4e5 + rows * per_row + (comps * d**3 + d * k**3) / 4)
+        return 1e-9 * (4e5 + 6e4 * d + rows * per_row + (comps * d**3 + d * k**3) / 4)
 
     def first_stage(self, sweeps: int) -> Stage:
         warmup = sweeps // 2 if self.options.warmup is None else self.options.warmup
@@ -116,7 +116,7 @@ class Chains:
 
     def _start(self, chain: int) -> State:
         rng = np.random.default_rng([self.seed, chain])
-        return jax.device_put(start_state(rng, self.cells, self.shape, self.options))
+        return jax.device_put(start_state(rng, self.cells, self.shape, self.options, chain))
 
     def _run_one(
         self, chain: int, state: State, data: tuple[Cells, Prior], stage: Stage, crew: Crew

@@ -79,7 +79,7 @@ def draw_ordered(
             seen = (low > -FAR) | (high < FAR)
             sums = warps.sum_ramps(entry, mean, sd, seen, knots[j])
             moved = warps.draw_knots(*(x[j] for x in proposals), sums, knots[j])
-            entry = settle(jnp.where(seen, warps.rewarp(entry, knots[j], moved), entry))
+            entry = jnp.where(seen, settle(warps.rewarp(entry, knots[j], moved)), entry)
         return z.at[j].set(entry), moved
 
     return lax.scan(step, z, np.arange(len(knots))) if len(knots) else (z, knots)

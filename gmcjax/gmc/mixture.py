@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from gmcjax.gmc.state import Base, Components, Prior, Rows, Scalar, Sticks
 from gmcjax.numerics.linalg import apply, cholesky, diagonal, divide, invert, log_det
@@ -92,6 +92,20 @@ def draw_components(noise: Noise, evidence: Evidence, base: Base) -> Components:
     whiten = divide(draw_bartlett(noise, base.df + evidence.count, len(base.scale)), tril)
     spread = apply(invert(whiten), noise.normal(*evidence.total.shape))
     return Components((evidence.total + jnp.sqrt(weight) * spread) / weight, whiten)
+
+
+def draw_order(noise: Noise, count: Float[Array, " comp"], alpha: Scalar) -> Int[Array, " comp"]:
+    """Swap neighbouring components by Metropolis steps, with the sticks integrated out.
+
+    Otherwise a large component that is stranded late in the order holds alpha up, and with it the
+    number of small components. The last stays put. The permutation is its own inverse.
+    """
+    place = np.arange(len(count))
+    later = alpha + count @ np.tri(len(count), k=-1)
+    gain = jnp.log(later / (jnp.roll(later, -1) + count))
+    leads = (place % 2 == (noise.uniform() < 0.5)) & (place < len(count) - 2)
+    swaps = leads & (noise.log_uniform(len(count)) < gain)
+    return place + swaps - jnp.roll(swaps, 1)
 
 
 def draw_sticks(noise: Noise, count: Float[Array, " comp"], alpha: Scalar, prior: Prior) -> Sticks:

@@ -40,12 +40,12 @@ class Options:
     sweeps: int | None = None
     warmup: int | None = None
     draws: int = 100
-    budget: float = 20.0
+    budget: float = 15.0
     keep_labels: bool = False
     a_alpha: float = 1.0
     b_alpha: float = 3.0
     a_sigma: float = 1.0
-    b_sigma: float = 0.3
+    b_sigma: float = 0.05
     nu: float = 3.0
     a1: float = 2.0
     a2: float = 3.0
@@ -62,7 +62,7 @@ class Options:
             given |= _respell(layer)
         given = {name: _checked(name, value) for name, value in given.items() if value is not None}
         if given.get("prior") == "published":
-            given.setdefault("components", 25)
+            given = {"components": 25, "b_sigma": 0.3} | given
         fixed = [name for name in _FIXED_BASE if name in given]
         if fixed and given.setdefault("prior", "published") == "learned":
             raise GmcjaxError(

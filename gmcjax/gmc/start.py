@@ -20,21 +20,22 @@ from gmcjax.gmc.state import (
 )
 from gmcjax.gmc.warps import GRID
 
-NOISE_SHARE = 0.5  # Of what the other entries leave unexplained.
+# Chains start in turn with these shares of what the other entries leave unexplained as noise.
+# Little noise keeps sharp clusters, and much noise lets the factors move early on.
+NOISE_SHARES = (0.02, 0.5)
 
 Latent = Float[np.ndarray, "latent row"]
 
 
 def start_state(
-    rng: np.random.Generator, cells: Cells, shape: tuple[int, int], options: Options
+    rng: np.random.Generator, cells: Cells, shape: tuple[int, int], options: Options, chain: int = 0
 ) -> State:
     """Return a state in blocks of `shape`, from cells that are not in blocks."""
     z = _fill_by_regression(rng, _inside_cells(cells), cells.gaps)
     d, k = len(z), options.factor_count(len(z))
     ordered, mean = d - cells.owns.sum(), z.mean(1, keepdims=True)
     covariance = _covariance(z) + 0.01 * np.eye(d)
-    # Factors that fit z exactly would send the noise to 0, from where it grows very slowly.
-    noise_var = NOISE_SHARE / np.linalg.inv(covariance).diagonal()
+    noise_var = NOISE_SHARES[chain % 2] / np.linalg.inv(covariance).diagonal()
     variance, axes = np.linalg.eigh(covariance - np.diag(noise_var))
     loading = np.pad(axes[:, ::-1], ((0, 0), (0, max(k - d, 0))))[:, :k]
     variance = np.pad(variance[::-1], (0, k))[:k].clip(0.02)

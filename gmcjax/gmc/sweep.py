@@ -15,25 +15,26 @@ from gmcjax.numerics.noise import TRIES, Noise
 
 def sweep(key: Key, state: State, cells: Cells, prior: Prior) -> State:
     """Update everything once. The order keeps the collapsed steps valid."""
-    for_parameters, for_rows = jax.random.split(key)
+    for_parameters, for_entries, for_labels = jax.random.split(key, 3)
     noise = Noise(for_parameters, _numbers_needed(state.parameters))
     (blocks, d, n), k = state.rows.z.shape, state.rows.eta.shape[1]
-    u = open_uniform(for_rows, (d + rows.LABEL_UNIFORMS + k, blocks, n))
+    u = open_uniform(for_entries, (d, blocks * n))
+    later = open_uniform(for_labels, (blocks, rows.LABEL_UNIFORMS + k, n))
     # GPUs round float32 products by default, and these carry counts and select values.
     with jax.default_matmul_precision("highest"):
-        parameters = draw_parameters(noise, state, cells, prior)
+        parameters, label = draw_parameters(noise, state, cells, prior)
         laws, ordered = rows.component_laws(parameters), len(parameters.knots)
         proposals = warps.Proposals(noise.normal(ordered, warps.KNOTS), noise.log_uniform(ordered))
 
         whole = Cells(*map(_join, cells[:3]), cells.owns[0], cells.present.ravel())
-        joined = u[:d].reshape(d, -1), _join(state.rows.z), state.rows.label.ravel(), whole
+        joined = u, _join(state.rows.z), label.ravel(), whole
         z, knots = entries.draw_entries(*joined, laws, parameters.knots, proposals)
 
         def label_step(u: Array, z: Array, gaps: Array) -> Rows:
             label, z = rows.draw_labels(u[:-k], z, gaps, laws)
             return Rows(z, rows.draw_factors(u[-k:], z, label, parameters.regression, laws), label)
 
-        blocked = u[d:].swapaxes(0, 1), z.reshape(d, blocks, n).swapaxes(0, 1), cells.gaps
+        blocked = later, z.reshape(d, blocks, n).swapaxes(0, 1), cells.gaps
         return State(parameters._replace(knots=knots), over_blocks(label_step, *blocked))
 
 
@@ -41,8 +42,10 @@ def _join(blocked: Array) -> Array:
     return blocked.swapaxes(0, 1).reshape(blocked.shape[1], -1)
 
 
-def draw_parameters(noise: Noise, state: State, cells: Cells, prior: Prior) -> Parameters:
-    """Update all parameters but the warps, given the rows."""
+def draw_parameters(
+    noise: Noise, state: State, cells: Cells, prior: Prior
+) -> tuple[Parameters, Array]:
+    """Update all parameters but the warps, given the rows. Return the renumbered labels too."""
     old = state.parameters
 
     def sum_block(block: Rows, present: Array) -> Any:
@@ -59,12 +62,15 @@ def draw_parameters(noise: Noise, state: State, cells: Cells, prior: Prior) -> P
     base = if_learned(mixture.draw_base(noise, members.count > 0, old.components, old.base))
     evidence = mixture.weigh_members(members, old.components, base.kappa)
     base = if_learned(mixture.draw_df(noise, evidence, base))
+    order = mixture.draw_order(noise, evidence.count, old.sticks.alpha)
+    evidence = jax.tree.map(lambda x: x[order], evidence)
     components = mixture.draw_components(noise, evidence, base)
-    sticks = mixture.draw_sticks(noise, members.count, old.sticks.alpha, prior)
+    sticks = mixture.draw_sticks(noise, evidence.count, old.sticks.alpha, prior)
     regression = loadings.draw_regression(noise, moments, old.regression, old.shrinkage, prior)
     shrinkage = loadings.draw_shrinkage(noise, regression.loading, old.shrinkage.decay, prior)
     stretch = warps.draw_stretch(noise, len(old.knots))
-    return Parameters(base, components, sticks, regression, shrinkage, old.knots, stretch)
+    new = Parameters(base, components, sticks, regression, shrinkage, old.knots, stretch)
+    return new, order[state.rows.label]
 
 
 def over_blocks(step: Callable[..., Any], *blocked: Any) -> Any:
@@ -78,4 +84,6 @@ def sum_blocks(step: Callable[..., Any], *blocked: Any) -> Any:
 def _numbers_needed(parameters: Parameters) -> int:
     (d, k), comps = parameters.regression.loading.shape, len(parameters.components.mean)
     gammas = (comps + d + 2) * (k + 2)
-    return gammas * (2 * TRIES + 1) + (comps + d + 1) * (k + 1) + (comps + 1) * k * k + 12 * d
+    return (
+        gammas * (2 * TRIES + 1) + (comps + d + 1) * (k + 1) + (comps + 1) * k * k + 12 * d + comps
+    )

@@ -79,12 +79,11 @@ def sum_ramps(
 ) -> WarpSums:
     per_rise = 1 / jnp.where(_SIDE == 0, 1, knots @ _TO_TERMS)
     along = (z - (_INNER @ knots)[:, None]) * per_rise[:, None]
-    x = settle(jnp.clip(along, _FLOOR, _CEILING))
-    weight = seen / (sd * sd)
-    by = settle(jnp.stack([weight, weight * (z - mean), seen]))
-    sloping = ((x > _FLOOR) & (x < _CEILING)).astype(float)
-    (plain, rx, _), squares, count = by @ x.T, by @ (x * x).T, by @ sloping.T
-    return WarpSums(plain, squares[0], rx, count[2])
+    x = jnp.clip(along, _FLOOR, _CEILING)
+    sloping = ((x > _FLOOR) & (x < _CEILING) & seen).astype(float)
+    weighted = x * settle(seen / (sd * sd))
+    parts = weighted, weighted * x, weighted * (z - mean), sloping
+    return WarpSums(*(settle(part).sum(1) for part in parts))
 
 
 def draw_knots(

@@ -1,5 +1,7 @@
 """Each block of the parameters against its conditional, worked out in SciPy from the rows."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from gmcjax.numerics.draws import new_key
 from gmcjax.numerics.noise import Noise
 from tests.gmc import model
 from tests.gmc.model import COMPS, FACTORS, LATENT, PRIOR
-from tests.oracles import assert_follows, assert_normal
+from tests.oracles import assert_follows, assert_normal, assert_shares
 
 DRAWS = 4000
 BASE = model.single(Base(np.array([[2.0, 0.6], [0.6, 1.0]]), 5.0, 0.7))
@@ -111,6 +113,15 @@ def test_sticks_are_beta_and_alpha_is_gamma(alpha):
         assert_follows(log_left, lambda x, left=left: left.cdf(np.exp(x)))
     rate = PRIOR.b_alpha - drawn.log_weight[:, -1]
     assert_follows(drawn.alpha * rate, stats.gamma(PRIOR.a_alpha + 3).cdf)
+
+
+def test_the_order_of_components_reaches_its_posterior():
+    count, alpha = np.float32([0, 1, 3, 2]), np.float32(2.5)
+    drawn = repeat(lambda noise, now: now[mixture.draw_order(noise, now, alpha)], count, 40)
+    orders = np.array([(*first, 2) for first in itertools.permutations(count[:3])])
+    later = orders[:, :0:-1].cumsum(1)[:, ::-1]
+    exact = special.beta(1 + orders[:, :3], alpha + later).prod(1)
+    assert_shares((drawn[:, None] == orders).all(2).nonzero()[1], exact)
 
 
 def test_loadings_are_normal_and_the_noise_is_inverse_gamma(case):
