@@ -7,13 +7,13 @@ on uniform sites with the copula's log density as a factor, as in frugalCopyla.
 
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
+from frugal_clock import clock
 from jax.scipy.special import ndtri
 from numpyro.infer import MCMC, NUTS
 
@@ -47,7 +47,7 @@ PLAIN = {model.__name__: model for model in (exponential_treatment, student_t)}
 def measure(name: str, sampler: str) -> tuple[float, float]:
     """Return the seconds taken and the smallest effective sample size."""
     model_class = gx.CopulaModel
-    start = time.perf_counter()
+    start = clock()
     if sampler == "gmcjax":
         model = model_class.from_file(MODELS / f"{name}.toml")
         mcmc = model.simulate_data(1000, 1000, "continuous", seed=0)["model"]
@@ -56,7 +56,7 @@ def measure(name: str, sampler: str) -> tuple[float, float]:
         mcmc = MCMC(NUTS(PLAIN[name]), **settings, chain_method=sampler, progress_bar=False)
         mcmc.run(jax.random.key(0))
         jax.block_until_ready(mcmc.get_samples())
-    return time.perf_counter() - start, gx.diagnostics.check_ess(mcmc)
+    return clock() - start, gx.diagnostics.check_ess(mcmc)
 
 
 def main() -> None:

@@ -3,12 +3,12 @@
 Both draw the same models. Each figure is the best of three runs of a million rows.
 """
 
-import time
 from collections.abc import Callable
 from itertools import combinations
 from typing import Any
 
 import numpy as np
+from frugal_clock import clock
 from scipy import stats
 from statsmodels.distributions.copula import api as sm
 
@@ -16,8 +16,6 @@ import gmcjax as gx
 from gmcjax.parallel import core_count
 
 ROWS = 1_000_000
-# On one core, CPU time is the same measure, and other programs disturb it less.
-CLOCK = time.process_time if core_count() == 1 else time.perf_counter
 MARGINS = {
     "normal": ({"dist": "Normal", "loc": 1, "scale": 2}, stats.norm(1, 2)),
     "lognormal": ({"dist": "LogNormal", "loc": 0, "scale": 0.5}, stats.lognorm(0.5)),
@@ -47,9 +45,9 @@ def copulas(name: str, size: int) -> tuple[dict[str, Any], Any]:
 
 
 def seconds(draw: Callable[[], Any]) -> float:
-    start = CLOCK()
+    start = clock()
     draw()
-    return CLOCK() - start
+    return clock() - start
 
 
 def compare(name: str, margins: list[str]) -> str:

@@ -141,8 +141,10 @@ class CopulaModel:
         return fit_frugal(self._written, table, seed=seed, **options)
 
     def inference(self) -> None:
-        """Refuse, where frugalCopyla silently does nothing."""
-        raise GmcjaxError("inference() does nothing in frugalCopyla. Use model.fit(table).")
+        """Warn, where frugalCopyla silently does nothing."""
+        warnings.warn(
+            "inference() does nothing. Use model.fit(table).", GmcjaxWarning, stacklevel=2
+        )
 
     @cached_property
     def parsed_model(self) -> dict[str, dict[str, Any]]:

@@ -1,6 +1,6 @@
 """The copula's part of the likelihood, where a discrete member is known only to an interval."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 from itertools import product
 
@@ -14,6 +14,7 @@ from scipy.special import logsumexp, ndtri
 from gmcjax.copulas.base import Copula, Params
 from gmcjax.numerics.scores import FAR, Rows, normal_interval
 
+Ends = Float[Array, "2 *#node row"]
 Nodes = tuple[Float[Array, "axis node #row"], Float[Array, "node #row"]]
 
 
@@ -41,7 +42,7 @@ def quadrature(axes: int, fine: bool = True) -> tuple[np.ndarray, np.ndarray]:
 def log_likelihood(
     copula: Copula,
     points: Mapping[int, Rows],
-    intervals: Mapping[int, tuple[Rows, Rows]],
+    intervals: Mapping[int, Ends],
     params: Params,
     nodes: Nodes | None = None,
 ) -> Rows:
@@ -59,7 +60,9 @@ def log_likelihood(
         if state is not None:
             bounds = _conditional(copula, state, member, bounds, params)
         last = index == len(intervals) - 1
-        mass, noise = normal_interval(*bounds, jnp.asarray(0.0 if last else places[index]))
+        mass, noise = normal_interval(
+            bounds[0], bounds[1], jnp.asarray(0.0 if last else places[index])
+        )
         log_mass += mass
         # An interval of no mass has no inside. Any stand-in does: the row is impossible anyway.
         noise = jnp.where(jnp.abs(noise) < FAR / 2, noise, 0.0)
@@ -72,12 +75,9 @@ def log_likelihood(
     return total + (log_mass[0] if len(log_mass) == 1 else jax.nn.logsumexp(log_mass, axis=0))
 
 
-def _conditional(
-    copula: Copula, state: object, member: int, bounds: Sequence[Rows], params: Params
-) -> tuple[Rows, Rows]:
+def _conditional(copula: Copula, state: object, member: int, bounds: Ends, params: Params) -> Ends:
     """Return an interval's ends as scores of the member's conditional law."""
-    ends = jnp.stack(jnp.broadcast_arrays(*bounds))[:, None]
+    ends = bounds[:, None]
     open_ended = jnp.abs(ends) >= FAR / 2
     noise = copula.observe(state, member, jnp.where(open_ended, 0.0, ends), params).noise
-    low, high = jnp.where(open_ended, ends, noise)
-    return low, high
+    return jnp.where(open_ended, ends, noise)

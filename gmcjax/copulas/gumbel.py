@@ -121,7 +121,7 @@ def _log_terms(order: int, log_x: Rows, theta: Rows) -> list[Rows]:
     """Return the logs of the terms of P_order(x), from x^1 upward."""
     coefficients = [1 / theta]
     for m in range(1, order):
-        padded = [0.0, *coefficients, 0.0]
+        padded: list[Rows | float] = [0.0, *coefficients, 0.0]
         coefficients = [
             padded[k - 1] / theta + (m - k / theta) * padded[k] for k in range(1, m + 2)
         ]

@@ -38,7 +38,7 @@ class StudentT(Copula):
         df = params["df"]
         stacked = jnp.stack(jnp.broadcast_arrays(df, *scores.values())[1:])
         latents = _latent(stacked if jnp.ndim(df) else stacked.ravel(), df).reshape(stacked.shape)
-        joint, state = joint_log_density(dict(zip(scores, latents, strict=True)), params)
+        joint, state = _joint_log_density(dict(zip(scores, latents, strict=True)), params)
         return joint - t_log_density(latents, df).sum(0), state
 
     def draw(self, state: Chain, member: int, noise: Rows, params: Params) -> tuple[Rows, Chain]:
@@ -58,7 +58,7 @@ class StudentT(Copula):
         return [noise[first], *lax.map(lambda t: score_from_t(t, df), jnp.stack(latents))]
 
 
-def joint_log_density(latents: Mapping[int, Rows], params: Params) -> tuple[Rows, Chain]:
+def _joint_log_density(latents: Mapping[int, Rows], params: Params) -> tuple[Rows, Chain]:
     """Return the multivariate Student-t log density of the members' latent variables."""
     (first, latent), *later = latents.items()
     total, state = t_log_density(latent, params["df"]), first_link(first, latent)

@@ -18,7 +18,7 @@ from gmcjax.parallel import Crew
 from gmcjax.spec.design import Design, Stated
 
 # Rows are padded to one of a few sizes, so that a new n seldom compiles again.
-BLOCK_SIZES = (1024, 8192, 65536)
+BLOCK_SIZES = (1000, 8192, 65536)
 NOISE, COVARIATES, POSTERIOR, STOCK = range(4)
 
 

@@ -97,4 +97,4 @@ def _remedy(predictor: Predictor, value: float) -> str:
 def _link(domain: Domain) -> str | None:
     if domain == CORRELATION:
         return "tanh"
-    return {(0, 1): "sigmoid", (0, np.inf): "exp"}.get((domain.low, domain.high))
+    return {(0.0, 1.0): "sigmoid", (0.0, np.inf): "exp"}.get((domain.low, domain.high))

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from gmcjax.diagnostics import Diagnosis, judge
 from gmcjax.errors import ConvergenceWarning, GmcjaxError, GmcjaxWarning, SpecError, TableError
 from gmcjax.frugal import exact, frames, likelihood
 from gmcjax.frugal.faults import Columns
-from gmcjax.frugal.frames import Effect, Interventions
+from gmcjax.frugal.frames import Interventions
 from gmcjax.results import Draws, Result
 from gmcjax.spec.design import Design, Stated
 from gmcjax.spec.formulas import label
@@ -27,6 +27,22 @@ from gmcjax.storage import PathLike, Saved, write_fit
 MOST_POINTWISE = 5e7  # Draws times rows times nodes: 400 MB, or about a minute.
 MOST_DIVERGING = 0.002
 OPTIONS = ("draws", "warmup", "chains", "priors", "target_accept", "log_likelihood", "progress")
+
+
+@dataclass(frozen=True, eq=False)
+class PosteriorEffect:
+    """An average causal effect's posterior mean, standard deviation and central 95% interval."""
+
+    estimate: float
+    sd: float
+    low: float
+    high: float
+    simulation_se: float  # It shrinks with more simulated rows, while `sd` needs more data.
+    seed: int
+    draws: Float[np.ndarray, " draw"] = field(repr=False)
+
+    def __float__(self) -> float:
+        return self.estimate
 
 
 class FrugalFit(Result):
@@ -81,16 +97,25 @@ class FrugalFit(Result):
         do: Interventions,
         versus: Interventions | None,
         *,
-        n: int = 1_000_000,
+        n: int = 8000,
         seed: int | None = None,
         given: pd.DataFrame | None = None,
-        draw: int | None = None,
-    ) -> Effect:
-        """Return the effect's posterior mean, or its value at one `draw`.
+        draws: int = 1000,
+    ) -> PosteriorEffect:
+        """Return the posterior of `CopulaModel.average_effect`, from evenly spaced `draws`.
 
-        Its `se` is the simulation's error alone. The posterior's spread shows across draws.
+        All draws share their `n` rows of noise, so the simulation does not widen the interval.
         """
-        return frames.average_effect(self._stated(draw), outcome, (do, versus), n, seed, given)
+        count, seed = self.groups["sample_stats"].values["diverging"].size, resolve_seed(seed)
+        picks = np.linspace(0, count - 1, min(whole_number("draws", draws, least=2), count))
+        effects = [
+            frames.average_effect(self._stated(int(pick)), outcome, (do, versus), n, seed, given)
+            for pick in picks
+        ]
+        values, errors = np.array([(effect.estimate, effect.se) for effect in effects]).T
+        figures = values.mean(), values.std(), *np.quantile(values, [0.025, 0.975]), errors.mean()
+        estimate, sd, low, high, error = map(float, figures)
+        return PosteriorEffect(estimate, sd, low, high, error, seed, values)
 
     def _stated(self, draw: int | None) -> Stated:
         if self._design is None:
@@ -127,18 +152,12 @@ class FrugalFit(Result):
 
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
-        try:
-            groups = {name: Draws.from_dataset(data) for name, data in saved.groups.items()}
-            spec, coefs = saved.settings["spec"], groups.pop("coefficients").values
-            design = None if spec is None else parse_stated(spec)[0].design
-            sizes = {p.name: len(p.terms) for p in design.predictors} if design else {}
-            if all(coefs[name].shape[2:] == (size,) for name, size in sizes.items()):
-                return cls(design, coefs, groups, saved.settings["seed"])
-        except (KeyError, TypeError):
-            pass
-        raise GmcjaxError(
-            "The saved fit is damaged: its parts do not match. Fit and save it again."
-        )
+        groups = {name: Draws.from_dataset(data) for name, data in saved.groups.items()}
+        spec, coefs = saved.settings["spec"], groups.pop("coefficients").values
+        design = None if spec is None else parse_stated(spec)[0].design
+        if design and any(coefs[p.name].shape[2:] != (len(p.terms),) for p in design.predictors):
+            raise GmcjaxError("The saved fit is damaged: its parts do not match. Save it again.")
+        return cls(design, coefs, groups, saved.settings["seed"])
 
 
 def fit_frugal(

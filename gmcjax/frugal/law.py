@@ -139,11 +139,11 @@ def log_likelihood(
     if design.copula is None or design.copula.name == "independence":
         return total
 
-    def score(name: str, shift: int = 0) -> Rows:
+    def score(name: str, shift: Any = 0) -> Rows:
         return _apply(design[name], "score", values[name] - shift, coefs, values)
 
-    members = list(enumerate(design.members))
+    members, ends = list(enumerate(design.members)), jnp.array([[1.0], [0.0]])
     points = {index: score(name) for index, name in members if name not in boxed}
-    intervals = {index: (score(name, 1), score(name)) for index, name in members if name in boxed}
+    intervals = {index: score(name, ends) for index, name in members if name in boxed}
     params = tie_values(design.ties, coefs, values)
     return total + boxes.log_likelihood(design.copula, points, intervals, params, nodes)

@@ -15,7 +15,8 @@ from numpyro.distributions import Normal
 from numpyro.infer import MCMC, NUTS
 
 from gmcjax.arguments import listing
-from gmcjax.copulas.student_t import StudentT, joint_log_density
+from gmcjax.copulas.gaussian import Gaussian
+from gmcjax.copulas.student_t import StudentT
 from gmcjax.copulas.written import Written
 from gmcjax.diagnostics import Diagnosis, judge
 from gmcjax.errors import ConvergenceWarning, GmcjaxWarning, SpecError
@@ -25,10 +26,11 @@ from gmcjax.numerics.draws import new_key
 from gmcjax.numerics.quantiles import score_from_t
 from gmcjax.numerics.scores import Rows, normal_cdf, normal_log_density
 from gmcjax.results import Draws, Result
-from gmcjax.spec.design import Design, Stated, used_by
+from gmcjax.spec.design import Design, Stated, trace_name, used_by
 from gmcjax.spec.order import ancestors, sampling_order, why_invalid
 
 PILOT_ROWS = 8192
+DIVISOR = "~divisor"  # No variable's name can have a tilde.
 
 
 def _is_exact(design: Design) -> bool:
@@ -111,7 +113,7 @@ class NutsRun(Result, Mapping[str, Any]):
     def __init__(self, mcmc: MCMC, names: list[str], seed: int) -> None:
         draws = mcmc.get_samples(group_by_chain=True)
         self.model, self.data = mcmc, {name: draws[name].ravel() for name in names}
-        moving = {name: draws[name] for name in names if np.ptp(draws[name]) or name[:2] == "q_"}
+        moving = {trace_name(n): draws[n] for n in names if np.ptp(draws[n]) or n[:2] == "q_"}
         stats = mcmc.get_extra_fields(group_by_chain=True)
         super().__init__({"posterior": Draws(moving), "sample_stats": Draws(stats)}, seed)
 
@@ -171,8 +173,9 @@ def simulate_data(stated: Stated, warmup: int, draws: int, chains: int, seed: in
         chain_method=_one_program,
         progress_bar=False,
     )
-    starts = exact.stream(seed).uniform(-1, 1, (len(design.names), chains))
-    start = {f"q_{n}": x if chains > 1 else x[0] for n, x in zip(design.names, starts, strict=True)}
+    axes = [f"q_{name}" for name in design.names] + [DIVISOR] * _has_divisor(design)
+    starts = exact.stream(seed).uniform(-1, 1, (len(axes), chains))
+    start = dict(zip(axes, starts if chains > 1 else starts[:, 0], strict=True))
     mcmc.run(new_key(seed), init_params=start)
 
     keys = [*design.names, *(f"q_{name}" for name in design.names), *(t.key for t in design.ties)]
@@ -182,28 +185,34 @@ def simulate_data(stated: Stated, warmup: int, draws: int, chains: int, seed: in
     return run
 
 
+def _has_divisor(design: Design) -> bool:
+    """Tell whether the copula is Student-t with a constant df: normals over one shared divisor."""
+    return type(design.copula) is StudentT and not used_by(t for t in design.ties if t.slot == "df")
+
+
 def _scores_and_density(
     stated: Stated, position: law.Named, steering: set[str]
 ) -> tuple[dict[str, Rows], Rows]:
     """Return the normal scores at a position, and its log density.
 
     A coordinate is named for the quantile that it becomes, and is that quantile's normal score.
-    Under a Student-t copula with constant df, a member's is instead the asinh of its latent
-    variable, whose density needs no quantile function.
+    With a divisor, a member's is instead the normal to be divided, which NUTS explores faster.
     """
     design, coefs = stated
     scores = {name: position[f"q_{name}"] for name in design.names}
-    shared = [tie for tie in design.ties if tie.slot == "df"]
-    if type(design.copula) is not StudentT or used_by(shared):
+    log_density = sum(map(normal_log_density, scores.values()), jnp.zeros(()))
+    if not _has_divisor(design):
         values = law.values_at(design, coefs, scores, steering)
-        log_density = law.copula_log_density(design, coefs, scores, values)
-        return scores, sum(map(normal_log_density, scores.values()), log_density)
-    y = jnp.stack([scores.pop(name) for name in design.members])
-    log_density = sum(map(normal_log_density, scores.values()), jnp.log(jnp.cosh(y)).sum())
-    df = law.tie_values(shared, coefs, {})["df"]
-    scores |= dict(zip(design.members, score_from_t(jnp.sinh(y), df), strict=True))
-    params = law.tie_values(design.ties, coefs, law.values_at(design, coefs, scores, steering))
-    return scores, log_density + joint_log_density(dict(enumerate(jnp.sinh(y))), params)[0]
+        return scores, log_density + law.copula_log_density(design, coefs, scores, values)
+    df = law.tie_values((tie for tie in design.ties if tie.slot == "df"), coefs, {})["df"]
+    log_square = position[DIVISOR] * jnp.sqrt(2 / df)  # The log of chi-square / df.
+    log_density += df / 2 * (log_square - jnp.expm1(log_square))
+    normals = {name: scores[name] for name in design.members}
+    latents = jnp.stack(list(normals.values())) * jnp.exp(-log_square / 2)
+    scores |= dict(zip(design.members, score_from_t(latents, df), strict=True))
+    values = law.values_at(design, coefs, scores, steering)
+    gaussian = replace(design, copula=Gaussian(len(normals)))
+    return scores, log_density + law.copula_log_density(gaussian, coefs, normals, values)
 
 
 def _one_program(chain: Callable[[Any], Any]) -> Callable[[Any], Any]:

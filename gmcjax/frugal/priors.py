@@ -168,7 +168,7 @@ def make_prior(
         whiten = np.zeros_like(spread)
         if default.any():
             # The prior of the remaining terms is their marginal law.
-            factor = np.linalg.qr(spread[default].T, mode="r").T
+            factor = np.linalg.qr(spread[default].T).R.T
             whiten[np.ix_(default, default)] = np.linalg.inv(factor)
         start = centre.copy()
         for i in np.flatnonzero(~default):
@@ -209,8 +209,8 @@ def _guesses(stated: Stated, design: Design, values: Columns) -> dict[str, tuple
     for variable in design.variables:
         if variable.family is not None:
             with np.errstate(all="ignore"):
-                guess = variable.family.guess(values[variable.name])
-            rough |= {p.name: guess.get(p.key) for p in variable.predictors}
+                own = variable.family.guess(values[variable.name])
+            rough |= {p.name: own.get(p.key) for p in variable.predictors}
     if isinstance(design.copula, Written):  # Only the spec knows where such a density is valid.
         for tie in stated.design.ties:
             if tie.name in stated.coefs:
@@ -224,7 +224,7 @@ def _guesses(stated: Stated, design: Design, values: Columns) -> dict[str, tuple
         guess, unit = found if isinstance(found, tuple) else (found, 1.0)
         if guess is None or not np.isfinite(p.domain.release(guess)):
             with jax.enable_x64(True):
-                guess = p.domain.constrain(jnp.zeros(()))
+                guess = float(p.domain.constrain(jnp.zeros(())))
         guesses[p.name] = (float(guess), float(unit))
     return guesses
 

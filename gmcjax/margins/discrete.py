@@ -77,7 +77,8 @@ def _log(p: Rows) -> Rows:
 def _log_chances(probs: Rows | None, logits: Rows | None) -> tuple[Rows, Rows]:
     """Return the logs of p and of 1 - p."""
     if probs is None:
-        return log_sigmoid(logits), log_sigmoid(-jnp.asarray(logits))
+        assert logits is not None
+        return log_sigmoid(logits), log_sigmoid(-logits)
     return _log(probs), jnp.where(probs < 1, jnp.log1p(-jnp.where(probs < 1, probs, 0.0)), NEVER)
 
 

@@ -31,7 +31,7 @@ class Family:
     # The parameters that set the support, which a fit leaves as stated.
     held: tuple[str, ...] = ()
     # A condition on several parameters at once: a test by row, and its wording.
-    rule: tuple[Callable[..., Rows], str] | None = None
+    rule: tuple[Callable[..., Rows | bool], str] | None = None
 
     @property
     def discrete(self) -> bool:

@@ -72,9 +72,10 @@ def t_from_score(z: Rows, df: Rows) -> Rows:
     def solve(z: Rows, df: Rows) -> Rows:
         power = jnp.minimum(z * z * (df + 0.5) / df**2, 80)
         start = jnp.sign(z) * jnp.arcsinh(jnp.sqrt(df * jnp.expm1(power)))
-        return find_quantile(_asinh_tails, _asinh_log_density, z, start, df)
+        y = find_quantile(_asinh_tails, _asinh_log_density, z, start, df)
+        return jnp.arcsinh(jnp.sinh(y) / jnp.sqrt(df))  # The form that polynomials fit best.
 
-    return jnp.sinh(tabulated(solve, z, df))
+    return jnp.sqrt(df) * jnp.sinh(tabulated(solve, z, df))
 
 
 def _asinh_tails(y: Rows, df: Rows) -> Tails:

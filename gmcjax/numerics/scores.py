@@ -54,6 +54,7 @@ def normal_cdf(z: Rows) -> Rows:
     return 0.5 * lax.erfc(-z * math.sqrt(0.5))
 
 
+@jax.custom_jvp
 def normal_log_cdf(z: Rows) -> Rows:
     """Return log Phi(z), with full relative precision on both sides."""
     far = z < -last_score(z)
@@ -65,6 +66,19 @@ def normal_log_cdf(z: Rows) -> Rows:
     for power in range(9, 0, -1):
         series = tail * (series - 1 / power)
     return jnp.where(z > 2.1, series, log + jnp.where(far, normal_log_density(distance), 0.0))
+
+
+@normal_log_cdf.defjvp
+def _normal_log_cdf_jvp(primals: tuple[Rows], tangents: tuple[Rows]) -> tuple[Rows, Rows]:
+    log_cdf = normal_log_cdf(*primals)
+    return log_cdf, tangents[0] * _hazard(*primals, log_cdf)
+
+
+def _hazard(z: Rows, log_cdf: Rows) -> Rows:
+    """Return phi(z) / Phi(z)."""
+    far = z < -last_score(z)
+    near = jnp.exp(jnp.where(far, 0.0, normal_log_density(z) - log_cdf))
+    return jnp.where(far, 1 / _mills_ratio(jnp.where(far, -z, 1.0)), near)
 
 
 def _mills_ratio(x: Rows) -> Rows:
@@ -93,8 +107,7 @@ def _lower_score(log_q: Rows) -> Rows:
 def _lower_score_jvp(primals: tuple[Rows], tangents: tuple[Rows]) -> tuple[Rows, Rows]:
     (log_q,), (change,) = primals, tangents
     z = _lower_score(log_q)
-    far = z < -last_score(z)
-    return z, change * jnp.where(far, _mills_ratio(-z), jnp.exp(log_q - normal_log_density(z)))
+    return z, change / _hazard(z, log_q)
 
 
 def score_from_tails(tails: Tails) -> Rows:
@@ -130,11 +143,11 @@ def score_from_log_exponential(log_e: Rows) -> Rows:
 def normal_interval(low: Rows, high: Rows, noise: Rows) -> tuple[Rows, Rows]:
     """Return log P(low < Z <= high), and the point of the interval whose score in it is `noise`."""
     sign = jnp.where(low + high > 0, -1, 1)  # Mirror into the lower tail, which keeps precision.
-    below = normal_log_cdf(jnp.where(sign > 0, low, -high))
-    upto = normal_log_cdf(jnp.where(sign > 0, high, -low))
+    low, high = jnp.where(sign > 0, low, -high), jnp.where(sign > 0, high, -low)
+    # Stacked, each group compiles as one function.
+    below, upto, above = normal_log_cdf(jnp.stack([low, high, -high]))
+    left, right = normal_log_cdf(jnp.stack([noise, -noise]))
+    left, right = jnp.where(sign > 0, left, right), jnp.where(sign > 0, right, left)
     log_mass = upto + log1mexp(jnp.minimum(below - upto, 0.0))
-    lower = jnp.logaddexp(below, log_mass + normal_log_cdf(sign * noise))
-    upper = jnp.logaddexp(
-        normal_log_cdf(jnp.where(sign > 0, -high, low)), log_mass + normal_log_cdf(-sign * noise)
-    )
+    lower, upper = jnp.logaddexp(below, log_mass + left), jnp.logaddexp(above, log_mass + right)
     return log_mass, sign * score_from_tails(Tails(lower, upper))

@@ -24,9 +24,11 @@ def tabulated(function: Callable[..., Rows], x: Rows, *params: Rows, pieces: int
 
     Where the table is not accurate enough, every row is evaluated in full.
     """
-    grid = (np.arange(pieces)[:, None] + (_NODES + 1) / 2).ravel()
-    if jnp.ndim(x) != 1 or len(x) < ROWS_PER_NODE * grid.size or any(jnp.ndim(p) for p in params):
+    affordable = jnp.size(x) // (ROWS_PER_NODE * ORDER)
+    if jnp.ndim(x) != 1 or affordable < pieces // 4 or any(jnp.ndim(p) for p in params):
         return function(x, *params)
+    pieces = min(pieces, affordable)
+    grid = (np.arange(pieces)[:, None] + (_NODES + 1) / 2).ravel()
     low = lax.stop_gradient(x.min())
     width = lax.stop_gradient(x.max() - low + 1e-3) / pieces
 

@@ -22,7 +22,12 @@ from gmcjax.spec.expressions import evaluate, names_in
 from gmcjax.spec.formulas import Term
 from gmcjax.spec.links import Link
 
-Coefficients = Mapping[str, Float[np.ndarray, "term *#row"]]  # By the predictor's name.
+Coefficients = Mapping[str, Float[Any, "term *#row"]]  # By the predictor's name.
+
+
+def trace_name(name: str) -> str:
+    """Return a name that xarray and netCDF can hold: to them a slash starts a group."""
+    return name.replace("/", "_")
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class Predictor:
 
     @property
     def name(self) -> str:
-        return f"{self.owner}_{self.key}"
+        return trace_name(f"{self.owner}_{self.key}")
 
     @property
     def where(self) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from gmcjax.arguments import listing, suggest
 from gmcjax.errors import SpecError
 from gmcjax.numerics.domains import Domain
-from gmcjax.spec.design import Predictor
+from gmcjax.spec.design import Predictor, trace_name
 from gmcjax.spec.formulas import INTERCEPT, MOST_TERMS, Term, expanded, label, parse_formula
 from gmcjax.spec.links import IDENTITY, parse_link
 
@@ -59,8 +59,8 @@ def gather(where: str, entry: Mapping[str, Any], reserved: Collection[str]) -> d
         if not isinstance(key, str) or value is None or isinstance(value, str | Mapping):
             hint = suggest(key, [*reserved, "formula", "coeffs", "link"])
             raise SpecError(
-                f"{where}: unknown key {key!r}. {hint} Only a constant, such as scale = 1, may "
-                "stand beside these."
+                f"{where}: {key!r} is neither a known key nor a parameter with a plain number. "
+                f"{hint} Write a constant unquoted, as scale = 1, and a formula under 'formula'."
             )
         if key in formulas:
             raise SpecError(f"{where}: {key!r} is a constant and has a formula too. Remove one.")
@@ -98,7 +98,7 @@ def read_predictor(
 ) -> Predictor:
     """Return one parameter's predictor, and note its coefficients if they are stated."""
     where, (formula, coeffs, link) = f"{owner}, {key!r}", writing
-    link = parse_link(where, link)
+    name, link = trace_name(f"{owner}_{key}"), parse_link(where, link)
     if formula is not None and not isinstance(formula, str):
         if coeffs is not None or link is not IDENTITY:
             raise SpecError(
@@ -111,7 +111,7 @@ def read_predictor(
         values = list(coeffs.values()) if isinstance(coeffs, Mapping) else coeffs
         values = values if is_list(values) else [values]
         terms = _reading(where, terms, len(values), findings)
-        findings.coefs[f"{owner}_{key}"] = np.array([number(where, value) for value in values])
+        findings.coefs[name] = np.array([number(where, value) for value in values])
         if isinstance(coeffs, Mapping):
             _check_labels(where, list(coeffs), terms, findings)
     left = formula.partition("~")[0].strip() if formula and "~" in formula else owner

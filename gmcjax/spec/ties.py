@@ -57,7 +57,9 @@ def read_copula(entry: Any, variables: tuple[Variable, ...], findings: Findings)
                     f"{listing([*copula.shared(), *settings]) or '(none)'}, each stated once."
                 )
             writings[key] = Writing(coeffs=[value])
-        slots = _slots(copula, members, list(writings), findings)
+        # frugalCopyla has no plain numbers, so a spec with one cannot rely on its positions.
+        is_old = all(isinstance(writing.formula, str | None) for writing in writings.values())
+        slots = _slots(copula, members, list(writings), findings, is_old)
 
     domains, ties = copula.slots(), []
     for key, slot in slots.items():
@@ -121,7 +123,7 @@ def _written(
 
 
 def _slots(
-    copula: Copula, members: tuple[str, ...], keys: list[str], findings: Findings
+    copula: Copula, members: tuple[str, ...], keys: list[str], findings: Findings, is_old: bool
 ) -> dict[str, Slot | None]:
     """Give each key its place. Parameters that are left out get their usual names."""
     shared = copula.shared()
@@ -129,7 +131,7 @@ def _slots(
     slots: dict[str, Slot | None] = {}
     if copula.pairwise:
         pairs = [slot for slot in copula.slots() if isinstance(slot, tuple)]
-        slots |= _pairs(pairs, members, others, findings)
+        slots |= _pairs(pairs, members, others, findings, is_old)
     elif copula.name == "independence":  # frugalCopyla makes it carry correlations, unused.
         slots |= dict.fromkeys(others)
     elif others:
@@ -138,7 +140,11 @@ def _slots(
 
 
 def _pairs(
-    pairs: list[tuple[int, int]], members: tuple[str, ...], keys: list[str], findings: Findings
+    pairs: list[tuple[int, int]],
+    members: tuple[str, ...],
+    keys: list[str],
+    findings: Findings,
+    is_old: bool,
 ) -> dict[str, tuple[int, int]]:
     usual = ["rho"] if len(pairs) == 1 else [f"rho_{members[i]}_{members[j]}" for i, j in pairs]
     keys = keys or usual
@@ -153,10 +159,11 @@ def _pairs(
         return by_position
     order = listing(f"({members[i]}, {members[j]})" for i, j in pairs)
     if set(named) == set(pairs):
-        findings.cautions.append(
-            "copula: the correlations are matched to pairs by their names. frugalCopyla would go "
-            f"by position, which differs here. To silence this, list them in the order {order}."
-        )
+        if is_old:
+            findings.cautions.append(
+                "copula: the correlations are matched to pairs by their names. frugalCopyla would "
+                f"go by position, which differs here. To silence this, list them as {order}."
+            )
         return {key: pair for key, pair in zip(keys, named, strict=True) if pair}
     findings.cautions.append(
         f"copula: the keys do not name each pair once, so they go by position to {order}, against "

@@ -13,9 +13,7 @@ import statsmodels.formula.api as smf
 from scipy import special, stats
 
 import gmcjax as gx
-from gmcjax.frugal.fit import FrugalFit
-from gmcjax.storage import read_fit
-from tests.frugal.specs import STANDARD, assert_chain_mean, assert_mean, shipped
+from tests.frugal.specs import assert_chain_mean, assert_mean, shipped
 
 TRUTH = shipped("confounded")
 TABLE = TRUTH.simulate(400, seed=0)
@@ -84,22 +82,23 @@ def test_the_posterior_simulates_under_interventions(fit):
     on, off = (fit.simulate(8000, seed=0, do={"X": x})["Y"] for x in (1, 0))
     assert_mean(on - off, effect.mean())
     assert_mean((on - off - effect.mean()) ** 2, effect.var())
-    one = fit.average_effect("Y", {"X": 1}, {"X": 0}, n=100, draw=1234)
-    assert one.estimate == pytest.approx(effect[1234])
+    found = fit.average_effect("Y", {"X": 1}, {"X": 0}, n=100, draws=130)
+    np.testing.assert_allclose(found.draws, effect[::31])
+    np.testing.assert_allclose([found.low, found.high], np.quantile(effect[::31], [0.025, 0.975]))
 
 
 def test_a_fit_is_saved_and_loaded(fit, tmp_path):
     fit.save(tmp_path / "fit.nc")
-    loaded = FrugalFit.from_saved(read_fit(tmp_path / "fit.nc"))
+    loaded = gx.load(tmp_path / "fit.nc")
     assert loaded.simulate(8000, seed=0).equals(fit.simulate(8000, seed=0))
     assert loaded.summary().equals(fit.summary()) and loaded.seed == 0
 
 
 def test_a_file_of_format_1_still_loads():
-    old = FrugalFit.from_saved(read_fit(Path(__file__).with_name("format_1.nc")))
+    old = gx.load(Path(__file__).with_name("format_1.nc"))
     effect = old.groups["posterior"].scalars()["Y_loc[X]"]
-    found = old.average_effect("Y", {"X": 1}, {"X": 0}, n=100, draw=0)
-    assert effect.shape == (2, 10) and found.estimate == pytest.approx(effect[0, 0])
+    found = old.average_effect("Y", {"X": 1}, {"X": 0}, n=100)
+    assert effect.shape == (2, 10) and found.estimate == pytest.approx(effect.mean())
 
 
 def test_two_binary_members_with_a_chosen_prior():
@@ -116,30 +115,14 @@ def test_two_binary_members_with_a_chosen_prior():
         assert_posterior(fit.groups["posterior"].values["copula_rho"][..., 0], rho, exact)
 
 
-def test_a_count_and_a_continuous_member_under_clayton():
-    spec = {"A": {"dist": "Exponential", "rate": 1}, "B": {"dist": "Poisson", "rate": 3}}
-    model = gx.CopulaModel({**spec, "copula": {"class": "clayton", "vars": [*spec], "theta": 2}})
-    table = model.simulate(40, seed=0)
-    priors = {"A_rate": 1, "copula_theta": 2, "B_rate": dist.Gamma(2.0, 1.0)}
-    fit = model.fit(table, seed=0, priors=priors, log_likelihood=False)
-    rate, u = np.linspace(1.5, 6, 900), stats.expon.cdf(table["A"])
-    upto, below = (stats.poisson.cdf(table["B"].to_numpy() - k, rate[:, None]) for k in (0, 1))
-    upto, below = ((1 + u**2 * (v.clip(1e-100) ** -2 - 1)) ** -1.5 for v in (upto, below))
-    exact = np.log(upto - below).sum(1) + stats.gamma.logpdf(rate, 2)
-    assert_posterior(fit.groups["posterior"].values["B_rate"][..., 0], rate, exact)
-
-
 def test_a_short_fit_warns_and_one_with_a_function_is_saved_without_it(tmp_path):
-    spec = {
-        "Z": {**STANDARD, "loc": 0},
-        "X": BARE["X"] | {"link": {"probs": lambda x: 0.5 + 0 * x}},
-    }
+    model = gx.CopulaModel({"m/s": {"dist": "Normal", "link": {"loc": lambda x: 2 * x}}})
     with pytest.warns(gx.ConvergenceWarning, match="effective sample size"):
-        fit = gx.CopulaModel(spec).fit(TABLE, seed=0, draws=20, warmup=50, log_likelihood=False)
-    with pytest.warns(gx.GmcjaxWarning, match="link of X_probs is a Python function"):
+        fit = model.fit({"m/s": TABLE["Z"]}, seed=0, draws=20, warmup=50, log_likelihood=False)
+    with pytest.warns(gx.GmcjaxWarning, match="link of m_s_loc is a Python function"):
         fit.save(tmp_path / "fit.nc")
     with pytest.raises(gx.GmcjaxError, match="saved without its model"):
-        FrugalFit.from_saved(read_fit(tmp_path / "fit.nc")).simulate(5)
+        gx.load(tmp_path / "fit.nc").simulate(5)
 
 
 @pytest.mark.parametrize(

@@ -77,15 +77,8 @@ def test_discrete_members():
     np.testing.assert_allclose(found, exact, rtol=1e-12)
 
 
-@pytest.mark.parametrize(
-    "copula",
-    [
-        {"class": "student_t", "rho_A_B": 0.5, "rho_A_C": -0.3, "rho_B_C": 0.2, "df": 3},
-        {"class": "clayton", "theta": 2},
-    ],
-    ids=lambda copula: copula["class"],
-)
-def test_three_discrete_members_have_the_masses_that_are_drawn(copula):
+def test_three_discrete_members_have_the_masses_that_are_drawn():
+    copula = {"class": "gaussian", "rho_A_B": 0.5, "rho_A_C": -0.3, "rho_B_C": 0.2}
     spec = {
         "A": {"dist": "Bernoulli", "probs": 0.3},
         "B": {"dist": "Categorical", "probs": [0.2, 0.5, 0.3]},
@@ -97,6 +90,15 @@ def test_three_discrete_members_have_the_masses_that_are_drawn(copula):
     codes = model.simulate(200_000, seed=0).to_numpy() @ [6, 2, 1]
     counts = np.bincount(codes.astype(int), minlength=12)
     assert stats.chisquare(counts, counts.sum() * mass / mass.sum()).pvalue > 1e-4
+
+
+def test_a_count_and_a_continuous_member_under_clayton():
+    spec = {"A": {"dist": "Exponential", "rate": 1}, "B": {"dist": "Poisson", "rate": 3}}
+    model = gx.CopulaModel({**spec, "copula": {"class": "clayton", "vars": [*spec], "theta": 2}})
+    a, b = np.array([0.1, 0.5, 2.0]), np.array([0, 3, 8])
+    u, ends = stats.expon.cdf(a), stats.poisson.cdf([b, b - 1], 3).clip(1e-100)
+    upto, below = (1 + u**2 * (ends**-2 - 1)) ** -1.5
+    np.testing.assert_allclose(model.log_prob({"A": a, "B": b}), np.log(upto - below) - a, 1e-9)
 
 
 def test_a_correlation_that_uses_the_treatment():

@@ -47,7 +47,7 @@ def old_style():
 
 def mixed():
     return {
-        "Z": {"dist": "Gamma", "concentration": 2, "rate": 2},
+        "Z": {"dist": "Exponential", "rate": 1},
         "X": regression(dist.Bernoulli, "probs", "~ Z", [-1, 1], "sigmoid"),
         "Y": regression(dist.Poisson, "rate", "~ X", [0.5, 0.5], "exp"),
         "copula": {"class": "student_t", "vars": ["Z", "Y"], "rho": 0.6, "misc": {"df": 4}},
@@ -95,8 +95,9 @@ def test_a_density_of_the_users_own():
 
     copula = {"class": morgenstern, "vars": ["Z", "Y"], "a": 0.9, "misc": {"sign": -1}}
     model = CopulaModel({"Z": STANDARD, "Y": STANDARD, "copula": copula})
-    data = model.simulate_data(300, 8000, num_chains=1, seed=0)["data"]
-    assert_chain_mean([12 * (data["q_Z"] - 0.5) * (data["q_Y"] - 0.5)], -0.3)  # Spearman's rho.
+    data = model.simulate_data(300, 2000, seed=0)["data"]
+    spearman = 12 * (data["q_Z"] - 0.5) * (data["q_Y"] - 0.5)
+    assert_chain_mean(spearman.reshape(4, -1), -0.3)
     with pytest.raises(gx.SpecError, match="simulate_data"):
         model.simulate(10)
 

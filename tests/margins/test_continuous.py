@@ -8,6 +8,7 @@ from scipy import special, stats
 
 from gmcjax.margins.catalogue import find_family
 from gmcjax.numerics.compiling import quick_jit
+from gmcjax.numerics.tabulate import tabulated
 
 SCORES = np.array([-30, -12, -6, -2, -0.3, -1e-6, 0, 0.4, 2.2, 6, 12, 30.0])
 LAWS = {
@@ -136,6 +137,17 @@ def test_many_rows_take_a_table_only_where_it_is_accurate():
     for a, b in [(2.0, 5.0), (0.5, 0.5), (0.02, 0.02)]:  # The last has a kink that no table fits.
         x = np.asarray(call(value, z, concentration1=a, concentration0=b))
         np.testing.assert_allclose(x, stats.beta(a, b).ppf(special.ndtr(z)), rtol=1e-9)
+
+
+@pytest.mark.parametrize("speed", [0.5, 300.0], ids=["table", "too rough for a table"])
+def test_a_table_keeps_the_gradients(speed):
+    def total(x, a):
+        return tabulated(lambda x, a: jnp.sin(a * x), x, a).sum()
+
+    x = np.linspace(-3, 4, 2000)
+    of_x, of_speed = quick_jit(jax.grad(total, (0, 1)))(x, speed)
+    np.testing.assert_allclose(of_x, speed * np.cos(speed * x), atol=1e-8)
+    assert of_speed == pytest.approx(x @ np.cos(speed * x), rel=1e-9)
 
 
 @pytest.mark.parametrize(

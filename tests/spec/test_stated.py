@@ -27,7 +27,8 @@ def tied(family="gaussian", members="ABC", **rest):
         ({"B": {**STANDARD, "dist": "Normall"}}, "B: there is no family.*'Normal'"),
         ({"B": {**STANDARD, "dist": dist.Normal()}}, "no parentheses"),
         ({"B": {"dist": "Dirichlet", "concentration": [1, 1]}}, "single numbers with a CDF"),
-        ({"B": {**STANDARD, "formulas": {}}}, "B: unknown key 'formulas'.*'formula'"),
+        ({"B": {**STANDARD, "formulas": {}}}, "B: 'formulas' is neither.*mean 'formula'"),
+        ({"B": {**STANDARD, "loc": "0"}}, "B: 'loc' is neither.*unquoted"),
         ({"B": {**STANDARD, "sd": 1}}, "no parameter 'sd'. It takes loc, scale"),
         ({"B": {"dist": "Normal", "loc": 0}}, "also needs 'scale'"),
         ({"B": {**STANDARD, "scale": -1}}, "B, 'scale' must be a finite number above 0"),
@@ -75,9 +76,14 @@ def test_a_spec_without_coefficients_cannot_simulate():
     ],
 )
 def test_correlations_go_by_name_or_else_by_position(keys, pairs, warns):
-    stated, cautions = parse_stated(THREE | tied(**dict.fromkeys(keys, 0.1)))
+    stated, cautions = parse_stated(THREE | tied(formula=dict.fromkeys(keys, "~ 1")))
     assert {tie.key: tie.slot for tie in stated.design.ties} == dict(zip(keys, pairs, strict=True))
     assert bool(cautions) == warns
+
+
+def test_constants_and_formulas_count_in_the_order_written():
+    ties = parse_stated(THREE | tied(x=0.1, formula={"y": "~ 1"}, z=0.3))[0].design.ties
+    assert {tie.key: tie.slot for tie in ties} == {"x": (0, 1), "y": (0, 2), "z": (1, 2)}
 
 
 @pytest.mark.parametrize(
