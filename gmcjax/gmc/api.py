@@ -41,7 +41,7 @@ def fit_gmc(
     - `budget` (15): the nominal CPU seconds up to which an unconverged run may grow.
     - `components` (16; 1 is the Gaussian copula), `factors`, and `keep_labels`.
     - `prior`: "learned", or "published" with its `delta`, `D_0`, `nu_mix` and `kappa_0`.
-    - `a_alpha`, `b_alpha`, `a_sigma`, `b_sigma`, `nu`, `a1` and `a2`, the published hyperparameters.
+    - `a_alpha`, `b_alpha`, `a_sigma`, `b_sigma`, `nu`, `a1` and `a2`: hyperparameters.
     """
     learned, seed = parse_learned(spec), resolve_seed(seed)
     settings = Options.parse(learned.options, options)

@@ -21,6 +21,7 @@ from gmcjax.numerics.draws import Key, new_key
 from gmcjax.parallel import Crew
 
 CALL_COST = 0.2  # Nominal seconds per compiled call: short calls serve the bar and Ctrl-C.
+MANY_EXTRAPOLATED = 0.1
 BATCH_CELLS = 2**20  # Filled cells that are decoded at once.
 KEPT_CELLS = 2**24  # Filled cells that a fit keeps, unless that is under 5 tables a chain.
 
@@ -82,6 +83,13 @@ class Chains:
         k, rows = self.options.factor_count(d), len(self.cells.present)
         per_row = 300 + 50 * d + comps * (d * d + k * k) / 16
         return 1e-9 * (4e5 + 6e4 * d + rows * per_row + (comps * d**3 + d * k**3) / 4)
+
+    def extrapolated(self) -> dict[int, float]:
+        """Return the share of fills outside the observed range, for columns that have many."""
+        assert self.record is not None
+        summaries, margins = self.record.summaries, self.encoding.margins
+        shares = {j: float(summaries[j][..., 2].mean()) for j in margins if j in summaries}
+        return {j: share for j, share in shares.items() if share > MANY_EXTRAPOLATED}
 
     def first_stage(self, sweeps: int) -> Stage:
         warmup = sweeps // 2 if self.options.warmup is None else self.options.warmup

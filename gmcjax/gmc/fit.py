@@ -17,7 +17,8 @@ from gmcjax.gmc.chains import Chains
 from gmcjax.gmc.given import given_table, with_given
 from gmcjax.gmc.implied import bin_cuts
 from gmcjax.gmc.options import Options
-from gmcjax.gmc.posterior import Posterior, spread
+from gmcjax.gmc.picking import Fills, kept_fills, spread
+from gmcjax.gmc.posterior import Posterior
 from gmcjax.gmc.products import Imputations, MarginDraws
 from gmcjax.memory import check_memory
 from gmcjax.parallel import Crew
@@ -121,32 +122,22 @@ class GMCFit(Result):
         table = self._rows("fill them").table if new_rows is None else new_rows
         low, high, wanted = self.schema.encode(table, unseen)
         check_memory(8 * m * table.size, f"{m:,} completed tables", "Ask for a smaller m.")
-        stored = self._stored_fills(m, seed) if new_rows is None else None
-        if stored is None and (rows := np.flatnonzero(wanted.any(1))).size:
+        drawn = (
+            None if new_rows is not None else kept_fills(self._rows("fill them").chains, m, seed)
+        )
+        if drawn is None:
+            rows = np.flatnonzero(wanted.any(1))
             with Crew("Imputing", "rows", progress) as crew:
-                drawn = self._posterior.impute(low[rows], high[rows], m, seed, crew)
-            stored = [[(rows, slice(None), numbers)] for numbers in drawn]
+                every = self._posterior.impute(low[rows], high[rows], m, seed, crew)
+            drawn = [{j: (rows, x) for j, x in enumerate(numbers.T)} for numbers in every]
 
-        def completed(fills: list[tuple[Any, Any, np.ndarray]]) -> pd.DataFrame:
+        def completed(fills: Fills) -> pd.DataFrame:
             numbers = np.zeros_like(low)
-            for where, columns, values in fills:
-                numbers[where, columns] = values
+            for j, (rows, values) in fills.items():
+                numbers[rows, j] = values
             return self.schema.complete(table, numbers)
 
-        return Imputations(map(completed, stored or [[]] * m), self, seed)
-
-    def _stored_fills(self, m: int, seed: int) -> list[list[tuple[Any, Any, np.ndarray]]] | None:
-        """Return (rows, column, numbers) of the chains' own fills, if they kept `m` of them."""
-        chains = self._rows("fill them").chains
-        assert chains.record is not None
-        fills = chains.record.fills
-        shape = next((x.shape[:2] for x in fills.values()), (0, 0))
-        if m > shape[0] * shape[1]:
-            return None
-        return [
-            [(chains.wanted[j], j, x[divmod(pick, shape[1])]) for j, x in fills.items()]
-            for pick in spread(m, shape, seed)
-        ]
+        return Imputations(map(completed, drawn), self, seed)
 
     def simulate(
         self,

@@ -80,8 +80,7 @@ class Tail(NamedTuple):
 
     def locate(self, value: Vector, adjustment: Adjustment) -> Vector:
         """Return the scores of values under one draw."""
-        far = WIDEST_SCORE if self.end else -WIDEST_SCORE
-        grid = np.linspace(*sorted([self.probes[-1], far]), 200)
+        grid = np.sort(self.probes[-1] + (1 if self.end else -1) * np.sinh(np.linspace(0, 9, 400)))
         return np.interp(value, self.extend(grid[None], adjustment, np.zeros(1, int))[0], grid)
 
 

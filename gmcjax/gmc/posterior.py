@@ -11,6 +11,7 @@ from jaxtyping import Int
 from gmcjax.gmc.conditional import ROWS, draw_given
 from gmcjax.gmc.encoding import Encoding, Matrix
 from gmcjax.gmc.implied import LatentMixture
+from gmcjax.gmc.picking import spread
 from gmcjax.gmc.state import Parameters
 from gmcjax.numerics.draws import new_key
 from gmcjax.parallel import Crew
@@ -66,6 +67,8 @@ class Posterior:
 
     def impute(self, low: Matrix, high: Matrix, m: int, seed: int, crew: Crew) -> list[Matrix]:
         """Return `m` completions of the rows, each from one posterior draw."""
+        if not len(low):
+            return [low] * m
         chunks = _chunks(np.arange(len(low)))
         jobs = [(draw, rows) for draw in spread(m, self.shape, seed) for rows in chunks]
         drawn = self._given(low, high, jobs, seed, True, crew)
@@ -103,15 +106,6 @@ class Posterior:
             for d, part in zip(picked, parts, strict=True)
             for rows in _chunks(np.sort(part))
         ]
-
-
-def spread(count: int, shape: tuple[int, int], seed: int) -> list[int]:
-    """Pick draws of the chains in turn, as far apart in each as can be. Return flat positions."""
-    (chains, draws), rng = shape, np.random.default_rng(seed)
-    turn, chain = np.divmod(np.arange(count), chains)
-    each = np.bincount(chain)[chain]
-    draw = ((turn + rng.random(chains)[chain]) * draws / each).astype(int)
-    return (rng.permutation(chains)[chain] * draws + draw).tolist()
 
 
 def _chunks(rows: Int[np.ndarray, " row"]) -> list[Int[np.ndarray, " row"]]:

@@ -18,7 +18,6 @@ from gmcjax.tables.column import Column
 # take a few draws from each chain. Among hundreds of quantities some exceed 1.01 by chance alone.
 MAX_R_HAT = 1.1
 MIN_ESS = 40
-MANY_EXTRAPOLATED = 0.1
 CELLS_CHECKED = 500
 REMEDY = "Run on with fit = fit.extend(), which doubles the run, or fit again with more `sweeps`."
 
@@ -58,15 +57,12 @@ def spread_ratio(fills: Float[np.ndarray, "chain kept cell"], column: Margin | C
 
 def notes(chains: Chains, columns: Sequence[Column]) -> Iterator[str]:
     """Say where the results rest on the model's assumptions more than on the table."""
-    assert chains.record is not None
-    encoding, summaries = chains.encoding, chains.record.summaries
-    outside = {j: summaries[j][..., 2].mean() for j in encoding.margins if j in summaries}
-    if far := [f"{columns[j].label} {s:.0%}" for j, s in outside.items() if s > MANY_EXTRAPOLATED]:
+    if far := [f"{columns[j].label} {share:.0%}" for j, share in chains.extrapolated().items()]:
         yield (
             f"Many fills lie outside the observed range: {listing(far)}. "
             "They assume that the column's tail goes on as a normal's or a log-normal's does."
         )
-    owners, first = np.unique(encoding.owner, return_index=True)
+    owners, first = np.unique(chains.encoding.owner, return_index=True)
     known = (~chains.cells.gaps[first]).astype(np.float32)
     apart = np.argwhere(np.triu(known @ known.T == 0))
     if pairs := [f"{columns[owners[a]].label} ~ {columns[owners[b]].label}" for a, b in apart]:

@@ -38,6 +38,10 @@ _FLOOR = np.r_[-np.inf, np.full(MIDDLE - 1, -1), 1, np.zeros(MIDDLE)][:, None]
 _CEILING = np.r_[np.zeros(MIDDLE), np.ones(MIDDLE), np.inf][:, None]
 _DEPTH = np.abs(np.arange(KNOTS) - MIDDLE)
 _WITHIN = (_DEPTH[:, None] > _DEPTH) * (_SIDE[:, None] * _SIDE >= 0) * np.where(_SIDE, _SIDE, 1)
+# JAX can take a 64-bit constant for its 32-bit copy when one process uses both precisions.
+_SIDE, _INNER, _TO_TERMS, _TO_KNOTS, _FLOOR, _CEILING, _WITHIN = (
+    x.astype(np.float32) for x in (_SIDE, _INNER, _TO_TERMS, _TO_KNOTS, _FLOOR, _CEILING, _WITHIN)
+)
 
 
 class WarpSums(NamedTuple):

@@ -1,0 +1,257 @@
+"""The public interface, on one table, so that all these tests share their compiled code."""
+
+import copy
+import signal
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import arviz as az
+import jax
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+from scipy import stats
+
+import gmcjax as gx
+from gmcjax.gmc import verdict
+from gmcjax.parallel import Crew
+
+QUICK = {"chains": 2, "sweeps": 20}
+FIXTURE = Path(__file__).with_name("format_1.nc")
+
+
+def test_kinds_are_inferred_and_shown(fit):
+    kinds = [*["continuous"] * 4, "count", "ordinal", "binary", "nominal"]
+    assert fit.kinds["kind"].tolist() == kinds and fit.kinds["inferred"].all()
+    assert "nominal" in repr(fit) and "800 sweeps" in repr(fit)
+
+
+@pytest.mark.parametrize("m", [1, 10])
+def test_only_the_gaps_change(fit, gappy, m):
+    tables = fit.impute(m=m)
+    assert len(tables) == m and tables.fit is fit
+    for table in tables:
+        assert table.notna().all(axis=None) and (table.visits % 1 == 0).all()
+        assert_frame_equal(table.mask(gappy.isna()), gappy)
+    assert tables.long()["imputation"].value_counts().to_dict() == dict.fromkeys(
+        range(1, m + 1), 500
+    )
+
+
+def test_pooling_and_the_margin_undo_the_bias_of_the_gaps(fit, gappy):
+    pooled = fit.impute(m=20).pool(lambda t: (t.visits.mean(), t.visits.sem() ** 2), prob=0.999)
+    assert gappy.visits.mean() < pooled["low"].item() < 8 * np.exp(0.18) < pooled["high"].item()
+    margin = fit.margin("visits", [8])
+    truth = stats.norm.expect(lambda a: stats.poisson.cdf(8, 8 * np.exp(0.6 * a)), lb=-8, ub=8)
+    low, _, high = margin.band(0.99).iloc[0]
+    assert low < truth < high < margin.observed[0]
+    assert margin.observed[0] == pytest.approx((gappy.visits.dropna() <= 8).mean())
+
+
+def test_margins_are_in_the_columns_own_terms(fit):
+    band = fit.margin("grade").band()
+    assert band.index.tolist() == ["low", "mid", "high"] and np.allclose(band.loc["high"], 1)
+    assert (np.diff(fit.margin("y").draws) >= 0).all()
+    assert np.allclose(fit.margin("spend", [-1, 1e9]).draws, [0, 1], atol=1e-4)
+
+
+def test_synthetic_rows_agree_with_the_fits_own_margins_and_correlations(fit):
+    rows = fit.simulate(40_000, seed=0, draws=400)
+    for name, values in {"spend": [0, 2], "visits": [3, 8, 20], "x": [-2, 0.3, 3.5]}.items():
+        shares = (rows[name].to_numpy()[:, None] <= values).mean(0)
+        assert np.allclose(shares, fit.margin(name, values).draws.mean(0), atol=4 * 0.5 / 200)
+    names = ["x", "y", "a", "spend", "visits"]
+    assert np.allclose(
+        rows[names].corr("spearman"), fit.correlation().loc[names, names], atol=0.025
+    )
+
+
+def test_synthetic_values_interpolate_reach_further_and_keep_point_masses(fit, gappy):
+    rows = fit.simulate(20_000, seed=0)
+    assert not rows.x.isin(gappy.x).any() and rows.x.max() > gappy.x.max()
+    assert rows.spend.min() == 0 and abs((rows.spend == 0).mean() - 0.5) < 0.08
+
+
+def test_unadjusted_rows_keep_the_observed_margin(fit, gappy):
+    rows = fit.simulate(20_000, seed=0, adjust=False)
+    assert stats.ks_2samp(rows.visits, gappy.visits.dropna()).statistic < 0.025
+
+
+def test_rows_given_some_values_match_the_rows_that_happen_to_have_them(fit):
+    given = fit.simulate(3200, seed=0, given={"town": "Lima", "grade": "low"})
+    free = fit.simulate(60_000, seed=1).query("town == 'Lima' and grade == 'low'")
+    assert set(given.town) == {"Lima"} and set(given.grade) == {"low"}
+    for name in ("a", "spend", "y"):
+        assert stats.ks_2samp(given[name], free[name]).pvalue > 1e-4
+    x = pd.DataFrame({"x": np.linspace(-1.5, 1.5, 200)})
+    curve = fit.simulate(given=x, seed=0)
+    assert curve.x.equals(x.x) and (curve.y - curve.x**2).std() < 0.45
+
+
+def test_the_quality_report_tells_good_rows_from_shuffled_and_copied_ones(fit, gappy):
+    good, rng = fit.quality(), np.random.default_rng(0)
+    shuffled = fit.simulate(seed=0).apply(lambda c: c.iloc[rng.permutation(500)].set_axis(c.index))
+    bad = fit.quality(shuffled)
+    assert good.classifier_auc < 0.6 < 0.75 < bad.classifier_auc
+    assert good.association["a ~ visits"] < 0.1 < 0.6 < bad.association["a ~ visits"]
+    assert good.margins.max() < 2 * np.sqrt(2 / 500) and good.copied == 0
+    assert fit.quality(gappy.dropna()).copied == 1 and "no guarantee" in str(good)
+
+
+def test_new_rows_match_levels_by_value_and_may_lie_out_of_range(fit, whole):
+    new = whole.head(4).assign(a=[-1, 1, 2, 4.5], visits=np.nan).iloc[:, ::-1]
+    recoded = new.assign(grade=new.grade.cat.reorder_categories(["mid", "high", "low"]))
+    visits = np.array([t.visits for t in fit.impute(new, m=40)])
+    assert np.array_equal(visits, [t.visits for t in fit.impute(recoded, m=40)])
+    assert (np.diff(np.median(visits, 0)) > 0).all()
+    assert len(fit.impute(new.head(0), m=2)) == 2
+
+
+def test_an_unseen_level_is_refused_unless_it_may_pass(fit, gappy):
+    new = gappy.head(8).assign(town="Kyiv")
+    with pytest.raises(gx.TableError, match=r"'town'.*'Kyiv'.*unseen='gap'"):
+        fit.impute(new)
+    table = fit.impute(new, m=1, unseen="gap")[0]
+    assert set(table.town) == {"Kyiv"} and table.notna().all(axis=None)
+
+
+def test_more_tables_than_kept_draws(gappy):
+    tables = gx.impute(gappy, m=7, seed=0, draws=2, **QUICK)
+    assert len({table.y.sum() for table in tables}) == 7
+
+
+@pytest.mark.filterwarnings("ignore::matplotlib.MatplotlibDeprecationWarning")  # In ArviZ 0.23.
+def test_arviz_reads_the_trace(fit):
+    summary = az.summary(fit.trace)
+    assert {f"imputed_mean[{name}]" for name in ("y", "visits", "owner")} <= set(summary.index)
+    assert len(summary) == 40 and summary["r_hat"].notna().all()
+    assert summary["r_hat"].max() == pytest.approx(fit.diagnose().table["r_hat"].max(), abs=0.006)
+    az.plot_trace(fit.trace)
+    plt.close("all")
+    assert fit.trace["parameters"]["Lambda"].sel(latent="visits").shape == (4, 100, 7)
+    labels = fit.trace["clustering"]["label"].to_numpy()
+    assert sorted(np.bincount(labels[2, 5], minlength=16)) == sorted(fit.occupancy()[2, 5])
+
+
+def test_a_seed_repeats_a_run_and_nothing_of_the_callers_changes(gappy):
+    spec = {"grade": {"kind": "ordinal"}, "copula": {"class": gx.copulas.GaussianMixture, **QUICK}}
+    before = copy.deepcopy(spec), gappy.copy(), dict(jax.config.values)
+    first = gx.impute(gappy, spec, m=3)
+    with jax.enable_x64(True):
+        second = gx.CopulaModel(spec).fit(gappy, seed=first.fit.seed).impute(m=3)
+    assert_frame_equal(first.long(), second.long(), check_exact=True)
+    assert not first.long().equals(gx.impute(gappy, spec, m=3).long())
+    assert spec == before[0] and gappy.equals(before[1]) and jax.config.values == before[2]
+
+
+def test_a_continued_run_is_the_longer_run(gappy):
+    short = gx.fit_gmc(gappy, seed=0, **QUICK)
+    long = gx.fit_gmc(gappy, seed=0, chains=2, sweeps=40)
+    for continued in (short.extend(), short.extend(6).extend(14)):
+        assert_frame_equal(continued.impute().long(), long.impute().long())
+    assert short.sweeps == 20
+
+
+def test_a_run_grows_until_its_budget_ends_and_then_names_the_columns(gappy, monkeypatch):
+    monkeypatch.setattr("gmcjax.gmc.api.LEAST_SWEEPS", 10)
+    with pytest.warns(gx.ConvergenceWarning, match=r"(?s)budget.*\[(x|y|a|visits).*extend"):
+        fitted = gx.fit_gmc(gappy, seed=0, budget=0.4)
+    assert fitted.sweeps > 20 and not fitted.diagnose().ok
+
+
+def test_ctrl_c_stops_the_chains(fit, gappy, monkeypatch):
+    ticks, tick = [], Crew.tick
+
+    def interrupt_once(self, steps):
+        if not ticks:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        ticks.append(steps)
+        tick(self, steps)
+
+    monkeypatch.setattr(Crew, "tick", interrupt_once)
+    with pytest.raises(KeyboardInterrupt):
+        gx.fit_gmc(gappy, sweeps=100_000)
+    assert len(ticks) < 20
+
+
+def test_one_bar_shows_the_time_left(gappy, capsys):
+    gx.fit_gmc(gappy, progress=True, chains=2, sweeps=200)
+    shown = capsys.readouterr().err
+    assert "400/400" in shown and "<00:00" in shown and shown.count("\n") == 1
+
+
+def test_cells_that_stick_are_reported_though_their_columns_summaries_agree(fit):
+    chains, columns = fit._training.chains, fit.schema.modelled
+    assert not list(verdict.stuck_cells(chains, columns))
+    rng, fills = np.random.default_rng(0), dict(chains.record.fills)
+    for j in (1, 7):
+        fills[j] = np.stack([rng.permutation(own, axis=1) for own in fills[j]])
+    stuck = replace(chains, record=chains.record._replace(fills=fills))
+    [problem] = verdict.stuck_cells(stuck, columns)
+    assert " y " in problem and "town" in problem and "visits" not in problem
+
+
+def test_the_verdict_notes_extrapolation_and_columns_never_seen_together(whole):
+    table = whole.assign(a=whole.a.mask(whole.visits > 12), y=whole.y.mask(whole.visits <= 12))
+    notes = " ".join(gx.fit_gmc(table, seed=0, chains=2, sweeps=100).diagnose().notes)
+    assert "outside the observed range: a " in notes and "same row: y ~ a." in notes
+
+
+def test_a_loaded_fit_draws_the_same_and_holds_no_rows(fit, gappy, tmp_path):
+    fit.save(tmp_path / "fit.nc")
+    loaded, new = gx.load(tmp_path / "fit.nc"), gappy.head(20)
+    assert_frame_equal(loaded.simulate(99, seed=1), fit.simulate(99, seed=1), check_exact=True)
+    assert_frame_equal(loaded.impute(new).long(), fit.impute(new).long(), check_exact=True)
+    assert repr(loaded) == repr(fit) and loaded.summary().equals(fit.summary())
+    assert loaded.table is None and [p.name for p in tmp_path.iterdir()] == ["fit.nc"]
+    with pytest.raises(gx.GmcjaxError, match="rows=True"):
+        loaded.impute()
+
+
+def test_a_fit_saved_with_its_rows_goes_on_where_it_stopped(fit, gappy, tmp_path):
+    fit.save(tmp_path / "fit.nc", rows=True)
+    loaded = gx.load(tmp_path / "fit.nc")
+    assert_frame_equal(loaded.table, gappy)
+    for ours, theirs in [(fit, loaded), (fit.extend(8), loaded.extend(8))]:
+        assert_frame_equal(ours.impute(m=40).long(), theirs.impute(m=40).long(), check_exact=True)
+
+
+def test_a_file_of_format_1_opens_whole():
+    loaded = gx.load(FIXTURE)
+    assert loaded.kinds["kind"].tolist() == ["count", "continuous", "binary", "nominal"]
+    assert loaded.table.shape == (64, 4) and loaded.sweeps == 40
+    assert loaded.trace["parameters"]["mu"].shape == (2, 4, 3, 4)
+    for table in (loaded.impute(m=1)[0], loaded.simulate(500, seed=0)):
+        assert table.notna().all(axis=None) and table.age.corr(table.income, "spearman") > 0.6
+
+
+def test_imputing_and_simulating_load_no_plotting_or_netcdf_library():
+    program = (
+        "import sys, gmcjax as gx; t = gx.datasets.penguins()[['sex']];"
+        "gx.impute(t, sweeps=2, components=1).fit.simulate(5);"
+        "print([m for m in ('arviz', 'matplotlib', 'sklearn', 'xarray') if m in sys.modules])"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "[]\n", done.stderr
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda fit: fit.impute(10), r"impute\(m=10\)"),
+        (lambda fit: fit.impute(m=0), "m must be"),
+        (lambda fit: fit.simulate(10**13), "GB of memory"),
+        (lambda fit: fit.simulate(5, given={"twon": "Oslo"}), "Did you mean 'town'"),
+        (lambda fit: fit.simulate(5, given={"x": [1, 2]}), "2 values of 'x' for n=5"),
+        (lambda fit: fit.margin("town"), "no ordered column 'town'"),
+        (lambda fit: fit.margin("x").band(95), "such as 0.95"),
+    ],
+)
+def test_mistakes_are_named(fit, call, message):
+    with pytest.raises(gx.GmcjaxError, match=message):
+        call(fit)
