@@ -38,7 +38,8 @@ _FORMS: dict[str, tuple[Any, str | None]] = {
 
 
 def form_of(cell: object) -> str:
-    return _form_of_type(cell.__class__)
+    kind: type = type(cell)
+    return _form_of_type(kind)
 
 
 @cache
