@@ -57,7 +57,7 @@ class Crew:
     def map(self, work: Callable[[Job], Outcome], jobs: Iterable[Job]) -> list[Outcome]:
         """Return `work(job)` for each job, in order."""
         # These settings are local to a thread, so each worker takes over the caller's.
-        x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device
+        x64, device = jax.enable_x64.value, jax.default_device.value
 
         def in_callers_settings(job: Job) -> Outcome:
             with jax.enable_x64(x64), jax.default_device(device):

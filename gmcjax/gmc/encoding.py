@@ -58,7 +58,7 @@ class Encoding:
     def cells(self, low: Matrix, high: Matrix, law: LatentMixture | None = None) -> Cells:
         """Return the cells, not yet in blocks. One draw's `law` places values out of range."""
         n, d = len(low), len(self.owner)
-        bounds = np.tile(np.float32([-FAR, FAR])[:, None, None], (1, d, n))
+        bounds = np.tile(np.array([-FAR, FAR], np.float32)[:, None, None], (1, d, n))
         for i, (j, margin) in enumerate(self.margins.items()):
             scores = margin.to_scores(
                 low[:, j], high[:, j], law.adjustment(i) if law else UNADJUSTED

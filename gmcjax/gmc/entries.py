@@ -78,11 +78,11 @@ def draw_ordered(
         if proposals is not None:
             seen = (low > -FAR) | (high < FAR)
             sums = warps.sum_ramps(entry, mean, sd, seen, knots[j])
-            moved = warps.draw_knots(*(x[j] for x in proposals), sums, knots[j])
+            moved = warps.draw_knots(proposals.normal[j], proposals.log_uniform[j], sums, knots[j])
             entry = jnp.where(seen, settle(warps.rewarp(entry, knots[j], moved)), entry)
         return z.at[j].set(entry), moved
 
-    return lax.scan(step, z, np.arange(len(knots))) if len(knots) else (z, knots)
+    return lax.scan(step, z, jnp.arange(len(knots))) if len(knots) else (z, knots)
 
 
 def draw_utilities(
@@ -103,4 +103,4 @@ def draw_utilities(
         drawn = truncated_normal(u[j], *given.of_rows(j, z, label), *bounds)
         return z.at[j].set(settle(drawn)), None
 
-    return lax.scan(step, z, (np.arange(ordered, len(z)), rivals))[0] if len(rivals) else z
+    return lax.scan(step, z, (jnp.arange(ordered, len(z)), rivals))[0] if len(rivals) else z

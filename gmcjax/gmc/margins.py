@@ -209,7 +209,7 @@ class Margin:
         heights = np.r_[np.interp(probes[:-1], self.scores, self.values), self.values[end]]
         if not self.goes_on[end] or heights[0] == heights[-1] or span[0] == span[1]:
             return None
-        even = ndtri(np.linspace(*span, 4 * PROBES + 2)[1:-1])
+        even = ndtri(np.linspace(span[0], span[1], 4 * PROBES + 2)[1:-1])
         body, origin = np.interp(even, self.scores, self.values), self.scale.low
         if -np.inf < origin < self.values[0] and np.ptp(logs := np.log(body - origin)) > 0:
             plain, logged = (1 - np.corrcoef(even, y)[0, 1] for y in (body, logs))

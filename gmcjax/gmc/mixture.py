@@ -21,7 +21,7 @@ DF_STEP = 0.15
 class MemberSums(NamedTuple):
     """Sums over each component's rows of 1, e and e e', where e = eta - its current mean."""
 
-    count: Float[Array, " comp"]
+    size: Float[Array, " comp"]
     first: Float[Array, "comp factor"]
     second: Float[Array, "comp factor factor"]
 
@@ -29,7 +29,7 @@ class MemberSums(NamedTuple):
 class Evidence(NamedTuple):
     """What the rows add to the base in each component's normal-inverse-Wishart posterior."""
 
-    count: Float[Array, " comp"]
+    size: Float[Array, " comp"]
     total: Float[Array, "comp factor"]
     scatter: Float[Array, "comp factor factor"]
 
@@ -44,12 +44,12 @@ def sum_members(rows: Rows, present: Bool[Array, " row"], components: Components
 
 
 def weigh_members(sums: MemberSums, components: Components, kappa: Scalar) -> Evidence:
-    count = sums.count[:, None]
+    count = sums.size[:, None]
     shift = sums.first / jnp.maximum(count, 1)
     centre = components.mean + shift
     pulled = kappa * count / (kappa + count) * centre
     scatter = sums.second - sums.first[:, :, None] * shift[:, None]
-    return Evidence(sums.count, count * centre, scatter + pulled[:, :, None] * centre[:, None])
+    return Evidence(sums.size, count * centre, scatter + pulled[:, :, None] * centre[:, None])
 
 
 def draw_bartlett(noise: Noise, df: Float[Array, "*batch"], k: int) -> Float[Array, "*batch k k"]:
@@ -75,7 +75,7 @@ def draw_df(noise: Noise, evidence: Evidence, base: Base) -> Base:
     log_excess = jnp.log(base.df - k - 1) + np.array([0, DF_STEP]) * noise.normal()
     df = k + 1 + jnp.exp(log_excess)  # The current value and the proposal.
     # An extra, empty component supplies the prior's normalising constant.
-    count = jnp.pad(evidence.count, (1, 0))
+    count = jnp.pad(evidence.size, (1, 0))
     scatter = jnp.pad(evidence.scatter, ((1, 0), (0, 0), (0, 0)))
     after = df[:, None] + count
     tril = cholesky(base.scale * (df / base.df)[:, None, None, None] + scatter)
@@ -87,9 +87,9 @@ def draw_df(noise: Noise, evidence: Evidence, base: Base) -> Base:
 
 def draw_components(noise: Noise, evidence: Evidence, base: Base) -> Components:
     """Draw every component from its normal-inverse-Wishart conditional."""
-    weight = (base.kappa + evidence.count)[:, None]
+    weight = (base.kappa + evidence.size)[:, None]
     tril = cholesky(base.scale + evidence.scatter)
-    whiten = divide(draw_bartlett(noise, base.df + evidence.count, len(base.scale)), tril)
+    whiten = divide(draw_bartlett(noise, base.df + evidence.size, len(base.scale)), tril)
     spread = apply(invert(whiten), noise.normal(*evidence.total.shape))
     return Components((evidence.total + jnp.sqrt(weight) * spread) / weight, whiten)
 

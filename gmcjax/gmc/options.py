@@ -86,7 +86,7 @@ class Options:
 
     def hyperparameters(self) -> Prior:
         numbers = (np.float32(getattr(self, name)) for name in Prior._fields[:-1])
-        return Prior(*numbers, learn_base=np.bool_(self.prior == "learned"))
+        return Prior._make([*numbers, np.bool_(self.prior == "learned")])
 
     def fixed_base(self, k: int) -> Base | None:
         """Return the published prior on components of k factors, or None if it is learned."""

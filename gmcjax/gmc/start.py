@@ -51,7 +51,7 @@ def start_state(
         Sticks(np.full(len(centres), -np.log(len(centres))), 1.0),
         Regression(loading, mean[:, 0], noise_var),
         Shrinkage(np.ones((d, k)), np.ones(k)),
-        np.tile(GRID, (ordered, 1)),
+        np.tile(GRID, (int(ordered), 1)),
         np.ones((ordered, 2)),
     )
     rows = Rows(*(to_blocks(array, shape) for array in (z, eta, label.astype(np.int32))))

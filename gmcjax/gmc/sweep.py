@@ -26,7 +26,7 @@ def sweep(key: Key, state: State, cells: Cells, prior: Prior) -> State:
         laws, ordered = rows.component_laws(parameters), len(parameters.knots)
         proposals = warps.Proposals(noise.normal(ordered, warps.KNOTS), noise.log_uniform(ordered))
 
-        whole = Cells(*map(_join, cells[:3]), cells.owns[0], cells.present.ravel())
+        whole = Cells._make([*map(_join, cells[:3]), cells.owns[0], cells.present.ravel()])
         joined = u, _join(state.rows.z), label.ravel(), whole
         z, knots = entries.draw_entries(*joined, laws, parameters.knots, proposals)
 
@@ -59,13 +59,13 @@ def draw_parameters(
     def if_learned(base: Base) -> Base:
         return jax.tree.map(lambda a, b: jnp.where(prior.learn_base, a, b), base, old.base)
 
-    base = if_learned(mixture.draw_base(noise, members.count > 0, old.components, old.base))
+    base = if_learned(mixture.draw_base(noise, members.size > 0, old.components, old.base))
     evidence = mixture.weigh_members(members, old.components, base.kappa)
     base = if_learned(mixture.draw_df(noise, evidence, base))
-    order = mixture.draw_order(noise, evidence.count, old.sticks.alpha)
+    order = mixture.draw_order(noise, evidence.size, old.sticks.alpha)
     evidence = jax.tree.map(lambda x: x[order], evidence)
     components = mixture.draw_components(noise, evidence, base)
-    sticks = mixture.draw_sticks(noise, evidence.count, old.sticks.alpha, prior)
+    sticks = mixture.draw_sticks(noise, evidence.size, old.sticks.alpha, prior)
     regression = loadings.draw_regression(noise, moments, old.regression, old.shrinkage, prior)
     shrinkage = loadings.draw_shrinkage(noise, regression.loading, old.shrinkage.decay, prior)
     stretch = warps.draw_stretch(noise, len(old.knots))

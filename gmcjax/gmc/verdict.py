@@ -49,8 +49,8 @@ def spread_ratio(fills: Float[np.ndarray, "chain kept cell"], column: Margin | C
         features = (fills == level for level in column.levels)
     else:
         features = (np.searchsorted(values, fills) for values in [column.values])
-    within, between = sum(
-        np.array([x.var(1, ddof=1).mean(), x.mean(1).var(0, ddof=1).mean()]) for x in features
+    within, between = np.sum(
+        [(x.var(1, ddof=1).mean(), x.mean(1).var(0, ddof=1).mean()) for x in features], axis=0
     )
     return float(np.sqrt(1 - 1 / fills.shape[1] + between / max(within, 1e-12)))
 

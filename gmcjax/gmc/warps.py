@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
+from gmcjax.gmc.state import AnyArray
 from gmcjax.numerics.compiling import settle
 from gmcjax.numerics.linalg import apply, cholesky, diagonal, invert, log_det
 from gmcjax.numerics.noise import Noise
@@ -25,35 +26,32 @@ STRETCH_SD = (
     0.25  # A tail that nobody has seen is as long as a normal's, to within this log factor.
 )
 
-Knots = Float[Array, " knot"]
-Values = Float[Array, "*column row"]
+Knots = Float[AnyArray, "*column knot"]
+Values = Float[AnyArray, "*column row"]
 
 # Term t other than MIDDLE is the rise between knot t and its neighbour towards the middle.
-_SIDE = np.sign(np.arange(KNOTS) - MIDDLE)
-_INNER = np.eye(KNOTS)[np.arange(KNOTS) - _SIDE]
-_TO_TERMS = (_SIDE[:, None] * (np.eye(KNOTS) - _INNER) + np.diag(_SIDE == 0)).T
+# The constants are 32-bit: JAX can mistake a 64-bit one for its copy in the other precision.
+_PLACE = np.arange(KNOTS, dtype=np.int32) - MIDDLE
+_SIDE, _DEPTH, _EYE = np.sign(GRID), np.abs(_PLACE), np.eye(KNOTS, dtype=np.float32)
+_INNER = _EYE[MIDDLE + _PLACE - np.sign(_PLACE)]
+_TO_TERMS = (_SIDE[:, None] * (_EYE - _INNER) + np.diag(_SIDE == 0)).T
 _TO_KNOTS = np.linalg.inv(_TO_TERMS)
-# A ramp runs from 0 at the inner knot to +-1 at the outer one. The outermost never level off.
-_FLOOR = np.r_[-np.inf, np.full(MIDDLE - 1, -1), 1, np.zeros(MIDDLE)][:, None]
-_CEILING = np.r_[np.zeros(MIDDLE), np.ones(MIDDLE), np.inf][:, None]
-_DEPTH = np.abs(np.arange(KNOTS) - MIDDLE)
 _WITHIN = (_DEPTH[:, None] > _DEPTH) * (_SIDE[:, None] * _SIDE >= 0) * np.where(_SIDE, _SIDE, 1)
-# JAX can take a 64-bit constant for its 32-bit copy when one process uses both precisions.
-_SIDE, _INNER, _TO_TERMS, _TO_KNOTS, _FLOOR, _CEILING, _WITHIN = (
-    x.astype(np.float32) for x in (_SIDE, _INNER, _TO_TERMS, _TO_KNOTS, _FLOOR, _CEILING, _WITHIN)
-)
+# A ramp runs from 0 at the inner knot to +-1 at the outer one. The outermost never level off.
+_FLOOR = np.array([-np.inf, *[-1] * (MIDDLE - 1), 1, *[0] * MIDDLE], np.float32)[:, None]
+_CEILING = np.array([*[0] * MIDDLE, *[1] * MIDDLE, np.inf], np.float32)[:, None]
 
 
 class WarpSums(NamedTuple):
     """Sums over a column's observed cells, with x the ramps' heights and r the residual.
 
-    All but the count are weighted by the cell's precision.
+    All but `cells` are weighted by the cell's precision.
     """
 
     x: Float[Array, " term"]
     squares: Float[Array, " term"]
     rx: Float[Array, " term"]
-    count: Float[Array, " term"]  # Cells on the sloping part of each ramp.
+    cells: Float[Array, " term"]  # Cells on the sloping part of each ramp.
 
     @property
     def xx(self) -> Float[Array, "term term"]:
@@ -69,7 +67,7 @@ class Proposals(NamedTuple):
     log_uniform: Float[Array, " ordered"]
 
 
-def rewarp(x: Values, old: Array | np.ndarray, new: Array | np.ndarray) -> Values:
+def rewarp(x: Values, old: Knots, new: Knots) -> Values:
     """Follow the broken line through (old, new) knots, extending its ends. Takes NumPy too."""
     slope = (new[..., 1:] - new[..., :-1]) / (old[..., 1:] - old[..., :-1])
     y = new[..., :1] + slope[..., :1] * (x - old[..., :1])
@@ -102,7 +100,7 @@ def draw_knots(
     rise = jnp.where(is_rise, terms, 1)
     quadratic = sums.xx + np.diag(~is_rise)
     linear = sums.rx + jnp.where(is_rise, SLOPE_SHAPE / STEP, terms)
-    power = is_rise * (sums.count + SLOPE_SHAPE - 1)  # Each cell adds its slope, as the Jacobian.
+    power = is_rise * (sums.cells + SLOPE_SHAPE - 1)  # Each cell adds its slope, as the Jacobian.
 
     tril = cholesky(quadratic + diagonal(power / rise**2))
     whiten = invert(tril)
