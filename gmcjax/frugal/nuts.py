@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jax import lax
-from numpyro.distributions import Normal
+from numpyro.distributions import Normal, Unit
 from numpyro.infer import MCMC, NUTS
 
 from gmcjax.arguments import listing
@@ -75,7 +75,9 @@ def numpyro_model(stated: Stated) -> Callable[[], None]:
             scores, values = law.scores_and_values(design, sampling_order(design), coefs, noise, {})
         else:
             scores, values = noise, law.values_at(design, coefs, noise, design.names)
-            numpyro.factor("cop_log_prob", law.copula_log_density(design, coefs, scores, values))
+            # As numpyro.factor, which fails if ArviZ 1.x has imported NumPyro lazily before.
+            weight = Unit(law.copula_log_density(design, coefs, scores, values))
+            numpyro.sample("cop_log_prob", weight, obs=jnp.empty(0), infer={"is_auxiliary": True})
         for name, value in _sites(Stated(design, coefs), scores, values).items():
             numpyro.deterministic(name, value)
 

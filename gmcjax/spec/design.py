@@ -11,7 +11,6 @@ from operator import mul
 from types import ModuleType
 from typing import Any, NamedTuple
 
-import numpy as np
 from jax.tree_util import register_static
 from jaxtyping import Float
 
