@@ -16,6 +16,7 @@ _HOMES = {
     "load": "loading",
 }
 _MODULES = (
+    "abc",
     "copula_hfunctions",
     "copula_lpdfs",
     "copulas",
