@@ -22,6 +22,7 @@ _MODULES = (
     "copulas",
     "datasets",
     "diagnostics",
+    "model",
     "plots",
     "pooling",
 )
