@@ -23,6 +23,7 @@ _MODULES = (
     "datasets",
     "diagnostics",
     "model",
+    "dprob",
     "plots",
     "pooling",
 )

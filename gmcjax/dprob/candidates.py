@@ -1,0 +1,190 @@
+"""The models to compare, numbered from 0: all subsets of the predictors, or a list of formulas."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from gmcjax.arguments import suggest, whole_number
+from gmcjax.dprob import subsets
+from gmcjax.dprob.design import Design, Rows, Vector, columns_in, name_of
+from gmcjax.dprob.divergence import Judge
+from gmcjax.errors import GmcjaxError, SpecError
+from gmcjax.spec.expressions import Node
+from gmcjax.spec.formulas import INTERCEPT, Term, parse_formula
+
+MOST_SUBSET_PREDICTORS = 22
+MOST_FORMULAS = 10_000
+
+Weights = Float[np.ndarray, " model"]
+Numbers = Int[np.ndarray, " chosen"]
+
+
+class Candidates(ABC):
+    count: int
+    columns: list[Hashable]  # Those that any model uses.
+
+    @abstractmethod
+    def terms(self, model: int) -> tuple[Term, ...]: ...
+
+    @abstractmethod
+    def check(self, rows: Rows, response: Hashable, role: str) -> None:
+        """Refuse rows on which some model cannot be fitted."""
+
+    @abstractmethod
+    def divergences(self, rows: Rows, judge: Judge) -> Float[np.ndarray, "2 model"]: ...
+
+    @abstractmethod
+    def average(self, rows: Rows, y: Vector, weights: Weights, new: Rows) -> Vector:
+        """Return the weighted mean of the models' least-squares predictions."""
+
+    @abstractmethod
+    def inclusion(self, weights: Weights) -> list[float]:
+        """Return, for each of `columns`, the weight of the models that use it."""
+
+    @abstractmethod
+    def _find(self, model: Any) -> int | None: ...
+
+    def describe(self, models: Numbers) -> dict[str, Any]:
+        """Return the columns of a table that say which models these are."""
+        return {"predictors": [self.predictors(model) for model in models.tolist()]}
+
+    def predictors(self, model: int) -> tuple[Hashable, ...]:
+        return tuple(name_of(term) for term in self.terms(model) if term)
+
+    def design(self, model: int, rows: Rows) -> Design:
+        return Design(f"Model {model}", self.terms(model), rows)
+
+    def predict(self, rows: Rows, y: Vector, model: int, new: Rows) -> Vector:
+        design = self.design(model, rows)
+        return design.at(new) @ design.solve(y)
+
+    def find(self, model: Any) -> int:
+        if isinstance(model, Integral):
+            return whole_number("model", model, least=0, most=self.count - 1)
+        if (found := self._find(model)) is None:
+            raise GmcjaxError(
+                f"model={model!r} names no single candidate. Give 'average', 'best', 'reference', "
+                "a number from the index of .table, a tuple of predictors, or one of the formulas."
+            )
+        return found
+
+
+class Subsets(Candidates):
+    """Bit j of a model's number selects predictor j."""
+
+    def __init__(self, predictors: Sequence[Hashable]) -> None:
+        if len(predictors) > MOST_SUBSET_PREDICTORS:
+            raise GmcjaxError(
+                f"{len(predictors)} predictors have 2^{len(predictors)} subsets, and the limit is "
+                f"2^{MOST_SUBSET_PREDICTORS} = {2**MOST_SUBSET_PREDICTORS:,}. Name at most "
+                f"{MOST_SUBSET_PREDICTORS} predictors, or list the models in formulas=[...]."
+            )
+        self.columns, self.count = list(predictors), 2 ** len(predictors)
+
+    def terms(self, model: int) -> tuple[Term, ...]:
+        chosen = (name for j, name in enumerate(self.columns) if model >> j & 1)
+        return (INTERCEPT, *((Node("name", leaf=name),) for name in chosen))
+
+    def check(self, rows: Rows, response: Hashable, role: str) -> None:
+        Design(role, self.terms(self.count - 1), rows).check(response, rows.values[response])
+
+    def divergences(self, rows: Rows, judge: Judge) -> Float[np.ndarray, "2 model"]:
+        return subsets.divergences(self.design(self.count - 1, rows).matrix[:, 1:], judge)
+
+    def average(self, rows: Rows, y: Vector, weights: Weights, new: Rows) -> Vector:
+        full = self.design(self.count - 1, rows)
+        return y.mean() + full.at(new)[:, 1:] @ subsets.mean_slopes(full.matrix[:, 1:], y, weights)
+
+    def inclusion(self, weights: Weights) -> list[float]:
+        return [weights.reshape(-1, 2, 2**j)[:, 1].sum() for j in range(len(self.columns))]
+
+    def describe(self, models: Numbers) -> dict[str, Any]:
+        # Joining two looked-up halves is what makes a million tuples quick.
+        half = len(self.columns) // 2
+        low = [self.predictors(model) for model in range(2**half)]
+        high = [self.predictors(model) for model in range(0, self.count, 2**half)]
+        joined = (low[model % 2**half] + high[model >> half] for model in map(int, models))
+        return {"predictors": np.fromiter(joined, object, len(models))}
+
+    def _find(self, model: Any) -> int | None:
+        if not isinstance(model, tuple | list | set):
+            return None
+        for name in model:
+            if name not in self.columns:
+                raise GmcjaxError(f"model: {name!r} is no predictor. {suggest(name, self.columns)}")
+        return sum(2**j for j, name in enumerate(self.columns) if name in model)
+
+
+class Formulas(Candidates):
+    def __init__(self, texts: Any, response: Hashable, center: bool) -> None:
+        several = isinstance(texts, Iterable) and not isinstance(texts, str)
+        self.texts = list(texts) if several else [texts]
+        self.count, self._response = len(self.texts), response
+        if not 0 < self.count <= MOST_FORMULAS:
+            raise SpecError(f"formulas takes 1 to {MOST_FORMULAS:,} formulas, not {self.count:,}.")
+        self._terms = [self._parse(text) for text in self.texts]
+        self._numbers: dict[frozenset[Any], int] = {}
+        for model, (text, terms) in enumerate(zip(self.texts, self._terms, strict=True)):
+            if center and INTERCEPT not in terms:
+                raise SpecError(
+                    f"Formula {text!r} has no intercept, so centring the response would make it "
+                    "another model. Keep the intercept, or pass center=False."
+                )
+            if (first := self._numbers.setdefault(_key(terms), model)) != model:
+                raise SpecError(
+                    f"Formulas {self.texts[first]!r} and {text!r} are one model, which would get "
+                    "twice its weight. Keep one."
+                )
+        self.columns = columns_in(tuple(term for terms in self._terms for term in terms))
+
+    def terms(self, model: int) -> tuple[Term, ...]:
+        return self._terms[model]
+
+    def check(self, rows: Rows, response: Hashable, role: str) -> None:
+        for text, terms in zip(self.texts, self._terms, strict=True):
+            Design(f"{role}, formula {text!r}", terms, rows).check(response, rows.values[response])
+
+    def divergences(self, rows: Rows, judge: Judge) -> Float[np.ndarray, "2 model"]:
+        designs = (self.design(model, rows) for model in range(self.count))
+        return np.column_stack([judge.score(design.matrix) for design in designs])
+
+    def average(self, rows: Rows, y: Vector, weights: Weights, new: Rows) -> Vector:
+        parts = (w * self.predict(rows, y, model, new) for model, w in enumerate(weights) if w)
+        return sum(parts, np.zeros(new.length))
+
+    def inclusion(self, weights: Weights) -> list[float]:
+        used = [columns_in(terms) for terms in self._terms]
+        return [weights[[name in names for names in used]].sum() for name in self.columns]
+
+    def describe(self, models: Numbers) -> dict[str, Any]:
+        return super().describe(models) | {"formula": [self.texts[model] for model in models]}
+
+    def _find(self, model: Any) -> int | None:
+        if isinstance(model, str) and ("~" in model or model in self.texts):
+            return self._numbers.get(_key(self._parse(model)))
+        if not isinstance(model, tuple | list | set):
+            return None
+        found = [k for k in range(self.count) if set(self.predictors(k)) == set(model)]
+        return found[0] if len(found) == 1 else None
+
+    def _parse(self, text: Any) -> tuple[Term, ...]:
+        if not isinstance(text, str):
+            raise SpecError(f"A formula is text such as 'y ~ a + log(b)', not {text!r}.")
+        where, response = f"Formula {text!r}", self._response
+        terms = parse_formula(where, text)
+        if text.rpartition("~")[0].strip().strip("`") not in ("", str(response)):
+            raise SpecError(
+                f"{where}: the left side must be the response, {response!r}, as all models share "
+                "one reference. To transform the response, add that column to the table."
+            )
+        if response in columns_in(terms):
+            raise SpecError(f"{where} has the response {response!r} on its right. Remove it.")
+        return terms
+
+
+def _key(terms: tuple[Term, ...]) -> frozenset[Any]:
+    return frozenset(map(frozenset, terms))

@@ -1,0 +1,158 @@
+"""The fitted reference, in the units and names of the user's table."""
+
+import warnings
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from scipy.special import stdtrit
+
+from gmcjax.dprob import frames, process
+from gmcjax.dprob.design import Rows, Vector
+from gmcjax.dprob.options import Options, number
+from gmcjax.dprob.search import HIGHEST, Optimum, search
+from gmcjax.errors import GmcjaxWarning
+
+# Optima that differ by less than SAME in log evidence count as one. Up to RIVAL, odds of 20 to 1,
+# the data cannot tell which is right.
+SAME, RIVAL = 0.1, 3.0
+
+
+class Reference:
+    """A Gaussian-process regression, from `fit_reference` or a comparison's `.reference`.
+
+    Attributes:
+        tau2: The curve's prior variance, as a multiple of the noise variance.
+        lambda2: Each predictor's squared length scale, where its range is 1.
+        sigma2: The posterior mean of the noise variance.
+        effective_df: The trace of the smoother.
+        objective: The negative log evidence, up to a constant.
+        objectives: Where each start ended, best first.
+        doubts: Reasons to distrust the fit, which were also given as warnings.
+        notes: The doubts, and any disagreement between the starts.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        response: Hashable,
+        options: Options,
+        progress: bool | None,
+        ranges: Rows | None = None,
+    ) -> None:
+        """Fit the response to the other columns, scaled by their ranges here or in `ranges`."""
+        self.rows, self.response, self.options, self.seed = rows, response, options, options.seed
+        self.predictors = [name for name in rows.values if name != response]
+        y, spans = rows.values[response], (ranges or rows).values
+        self._origin = y.mean() if options.center else 0.0
+        self.unit = float(np.abs(y - self._origin).max())
+        y = (y - self._origin) / self.unit
+        self._ranges = {name: (spans[name].min(), np.ptp(spans[name])) for name in self.predictors}
+        # An order that the data set, so that the search ignores the table's order and units.
+        x, spread = self._inputs(rows, self.predictors), y - y.mean()
+        strength = np.abs(spread @ x).round(8)
+        order = np.lexsort(([str(name) for name in self.predictors], strength))
+        self._order = [self.predictors[j] for j in order]
+
+        alpha, b = options.a + len(y) / 2, options.b / self.unit / self.unit
+        problem = process.Problem(x[:, order], y, alpha, b, options.jitter)
+        if options.given is None:
+            self._optima = search(problem, options.isotropic, options.starts, self.seed, progress)
+            logs = self._optima[0].logs
+        else:
+            self._optima, logs = [], options.given[np.r_[0, 1 + order]]
+        self.posterior = process.condition(logs, problem)
+
+        offset = 2 * alpha * np.log(self.unit)
+        self.objective = float(self.posterior.objective + offset)
+        self.objectives = tuple(float(end.objective + offset) for end in self._optima)
+        self.tau2 = float(np.exp(logs[0]))
+        self.lambda2 = pd.Series(np.exp(logs[1:])[order.argsort()], self.predictors, name="lambda2")
+        self.sigma2 = self.posterior.sigma2 * self.unit * self.unit
+        self.effective_df = self.posterior.trace
+        self.doubts = tuple(self._doubts())
+        self.notes = (*self.doubts, *self._disagreement())
+        for doubt in self.doubts:
+            warnings.warn(doubt, GmcjaxWarning, stacklevel=3)
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        """Options that skip the search next time: `compare(..., **reference.hyperparameters)`."""
+        return {"tau2": self.tau2, "lambda2": self.lambda2.to_dict()}
+
+    def predict(self, new: pd.DataFrame, prob: float = 0.95) -> pd.DataFrame:
+        """Predict the response at new rows, taking the hyperparameters as known.
+
+        Returns `mean`; `se`, the posterior standard deviation of the curve; `sd`, that of a new
+        observation; and `low` and `high`, which hold a new observation with probability `prob`.
+        """
+        prob, problem = number("prob", prob, below=1), self.posterior.problem
+        mean, variance = self.moments(frames.read_rows(new, self.predictors))
+        noise = self.unit * np.sqrt(self.posterior.sigma2)
+        se, sd = noise * np.sqrt(variance), noise * np.sqrt(variance + 1 + problem.jitter)
+        # Over the posterior of sigma2, the law is Student's t with 2 alpha degrees of freedom.
+        half = sd * np.sqrt(1 - 1 / problem.alpha) * stdtrit(2 * problem.alpha, (1 + prob) / 2)
+        columns = {"mean": mean, "se": se, "sd": sd, "low": mean - half, "high": mean + half}
+        return pd.DataFrame(columns, index=new.index)
+
+    def moments(self, new: Rows) -> tuple[Vector, Vector]:
+        """Return the curve's mean, and its variance as a multiple of sigma2."""
+        mean, variance = process.moments(self.posterior, self._inputs(new, self._order))
+        return self.restore(mean), variance
+
+    def restore(self, standard: Vector) -> Vector:
+        """Take values from the scale of `posterior` to that of the response."""
+        return self._origin + self.unit * standard
+
+    def rivals(self) -> Iterator[process.Posterior]:
+        """Yield the process at each other optimum that is nearly as likely as the best."""
+        for end in self._distinct()[1:]:
+            if end.objective < self.posterior.objective + RIVAL:
+                yield process.condition(end.logs, self.posterior.problem)
+
+    def __repr__(self) -> str:
+        head = (
+            f"Gaussian-process reference for {self.response!r} on {self.rows.length:,} rows: "
+            f"noise sd {np.sqrt(self.sigma2):.4g}, {self.effective_df:.1f} effective parameters."
+        )
+        return "\n".join([head, *self.notes])
+
+    def _inputs(self, rows: Rows, names: list[Hashable]) -> Float[np.ndarray, "row input"]:
+        low, width = np.transpose([self._ranges[name] for name in names])
+        return (np.column_stack([rows.values[name] for name in names]) - low) / width - 0.5
+
+    def _distinct(self) -> list[Optimum]:
+        distinct = self._optima[:1]
+        for end in self._optima:
+            if end.objective > distinct[-1].objective + SAME:
+                distinct.append(end)
+        return distinct
+
+    def _disagreement(self) -> Iterator[str]:
+        if len(distinct := self._distinct()) > 1:
+            best = distinct[0].objective
+            agreed = sum(end.objective <= best + SAME for end in self._optima)
+            yield (
+                f"The reference's starts disagree: {agreed} of {len(self._optima)} reached the "
+                f"optimum in use, and the next is {distinct[1].objective - best:.2f} lower in log "
+                "evidence." + (" Raise starts to look for a better one." if agreed == 1 else "")
+            )
+
+    def _doubts(self) -> Iterator[str]:
+        if not self._optima:
+            return
+        if not self._optima[0].settled:
+            yield "The search for the reference did not settle. Try isotropic=True."
+        if self.posterior.logs[0] > HIGHEST - 0.01:
+            yield (
+                f"The reference's tau2 is at its bound: {self.response!r} has almost no noise, or "
+                "lies far from zero with center=False. The D-probabilities depend on that bound."
+            )
+        if self.effective_df > self.rows.length / 2:
+            yield (
+                f"The reference spends {self.effective_df:.0f} effective parameters on "
+                f"{self.rows.length} rows, so it may be fitting noise, and the D-probabilities may "
+                "be far too low. Use more rows, fewer predictors or isotropic=True."
+            )

@@ -1,0 +1,86 @@
+"""The search for the reference's hyperparameters, from several starts."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy.optimize import minimize
+
+from gmcjax.dprob.process import Logs, Problem, objective
+from gmcjax.parallel import Crew
+
+# Bounds on every log. Beyond the upper one, rounding in K can swamp the identity in Q.
+LOWEST, HIGHEST = -10.0, 25.0
+# A descent ends when this many steps have gained less than its tolerance in log evidence.
+PATIENCE, ROUGH, FINE = 4, 1e-3, 1e-9
+MOST_STEPS = 1000
+
+Point = Float[np.ndarray, " free"]
+
+
+class Optimum(NamedTuple):
+    objective: float
+    logs: Logs
+    settled: bool = True
+
+
+def search(
+    problem: Problem, isotropic: bool, starts: int, seed: int, progress: bool | None
+) -> list[Optimum]:
+    """Return where each start ends, best first. Only the best is polished to full precision."""
+    inputs = problem.x.shape[1]
+    # Which free parameter each log takes.
+    source = np.minimum(np.arange(1 + inputs), 1) if isotropic else np.arange(1 + inputs)
+
+    with Crew("Reference", "steps", progress) as crew:
+
+        def evaluate(point: Point) -> tuple[float, Point]:
+            value, gradient = objective(point[source], problem)
+            crew.tick(1)
+            return value, np.bincount(source, gradient)
+
+        points = _starts(starts, inputs, seed)[:, : source[-1] + 1]
+        ends = sorted((_descend(evaluate, p, ROUGH) for p in points), key=lambda e: e.objective)
+        ends[0] = _descend(evaluate, ends[0].logs, FINE)
+    return [end._replace(logs=end.logs[source]) for end in ends]
+
+
+def _starts(count: int, inputs: int, seed: int) -> Float[np.ndarray, "start 1+input"]:
+    """Start at zero, at short scales, which find ripples, at long ones, and then at random."""
+    # Squared distances grow with the number of inputs, and so must lambda2 to keep neighbours.
+    usual = np.r_[0.0, np.full(inputs, np.log(inputs))]
+    fixed = [0 * usual, usual + np.r_[1, np.full(inputs, -5)], usual + np.r_[4, np.full(inputs, 2)]]
+    noise = np.random.default_rng(seed).normal(0, 2, (count, 1 + inputs))
+    return np.clip(np.vstack([*fixed, usual + noise])[:count], LOWEST, HIGHEST)
+
+
+def _descend(
+    evaluate: Callable[[Point], tuple[float, Point]], start: Point, tolerance: float
+) -> Optimum:
+    first, gradient = evaluate(start)
+    # Within bounds, L-BFGS-B's first step is the whole gradient, which would land on a plateau.
+    unit = max(float(np.linalg.norm(gradient)), 1.0)
+    path = [0.0]
+
+    def scaled(point: Point) -> tuple[float, Point]:
+        value, slope = evaluate(point)
+        if not np.isfinite(value):  # Worse than the start, so that the line search backs off.
+            return 1.0, np.zeros_like(point)
+        return (value - first) / unit, slope / unit
+
+    def stop_when_level(intermediate_result: Any) -> None:
+        path.append(intermediate_result.fun * unit)
+        if len(path) > PATIENCE and path[-1 - PATIENCE] - path[-1] < tolerance:
+            raise StopIteration
+
+    end = minimize(
+        scaled,
+        start,
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(LOWEST, HIGHEST)] * len(start),
+        callback=stop_when_level,
+        options={"ftol": 0, "gtol": tolerance / unit, "maxcor": 30, "maxiter": MOST_STEPS},
+    )
+    return Optimum(first + path[-1], end.x, settled=end.nit < MOST_STEPS)
