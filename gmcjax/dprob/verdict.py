@@ -28,6 +28,7 @@ class Verdict:
 
     grade: str
     log_absolute: float
+    good_above: float
     poor_below: float
     text: str
 
@@ -57,4 +58,4 @@ def judge_fit(reference: Reference, model: str, score: float, rivals: Sequence[f
         lines.append(
             f"Over the optima that are about as likely, it scores {lowest:.1f} to {highest:.1f}."
         )
-    return Verdict(grade, score, poor_below, "\n".join(lines))
+    return Verdict(grade, score, GOOD, poor_below, "\n".join(lines))

@@ -6,5 +6,6 @@ ends a cell, and `figure.savefig(path)` writes it.
 
 from gmcjax.plots.columns import imputed, margin, pairs
 from gmcjax.plots.structure import chains, correlation, gaps, occupancy
+from gmcjax.plots.weights import models
 
-__all__ = ["chains", "correlation", "gaps", "imputed", "margin", "occupancy", "pairs"]
+__all__ = ["chains", "correlation", "gaps", "imputed", "margin", "models", "occupancy", "pairs"]
