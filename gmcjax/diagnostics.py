@@ -15,6 +15,7 @@ from scipy.special import ndtri
 
 from gmcjax.arguments import listing
 from gmcjax.errors import GmcjaxError
+from gmcjax.gelman import gelman_rubin as gelman_rubin
 
 Chains = Float[np.ndarray, "quantity chain draw"]
 FEWEST_DRAWS = 8
