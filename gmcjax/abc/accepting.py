@@ -1,0 +1,84 @@
+"""Rejection: keep the draws from the prior whose simulated data come near the observed."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpyro.distributions import Distribution
+
+from gmcjax.abc.problem import Given, Problem, posed, read_epsilon, real_number
+from gmcjax.abc.result import ABCResult, as_chains
+from gmcjax.abc.search import Found, FromPrior, Particles, join, search, shortfall
+from gmcjax.abc.simulators import Summary
+from gmcjax.arguments import whole_number
+from gmcjax.errors import GmcjaxError
+
+ADVICE = "Raise epsilon or max_simulations, or use gx.abc.smc."
+
+
+def usual_budget(wanted: int) -> int:
+    return 10_000 * max(wanted, 100)
+
+
+def rejection(
+    prior: Mapping[str, Any],
+    simulator: Any,
+    observed: Any,
+    summary: Summary | None = None,
+    epsilon: Any = None,
+    draws: int = 1000,
+    seed: int | None = None,
+    *,
+    keep: float | None = None,
+    **options: Any,
+) -> ABCResult:
+    """Return independent draws whose distance is below `epsilon`, or is 0.
+
+    With `keep`, a fraction, return instead the nearest `draws` of `draws / keep` simulations. The
+    other arguments and the `options` are as in `gx.abc.smc`.
+    """
+    draws = whole_number("draws", draws)
+    if (epsilon is None) == (keep is None):
+        raise GmcjaxError(
+            "Give either epsilon, a tolerance such as 0.5 (0 matches exactly), or keep, the "
+            "fraction of simulations to keep, such as 0.01. gx.abc.smc needs neither."
+        )
+    if keep is not None:
+        keep = real_number("keep", keep, lambda x: 1e-15 < x <= 1, "above 0 and at most 1")
+    elif not isinstance(epsilon, Distribution):
+        epsilon = read_epsilon(epsilon)
+    given = Given(prior, simulator, observed, summary, epsilon, seed)
+    with posed("rejection", given, draws, usual_budget(draws), options) as problem:
+        if keep is None:
+            found = search(problem, FromPrior(problem.prior), epsilon, draws, ADVICE)
+        else:
+            found = _nearest(problem, draws, round(draws / keep))
+            epsilon = float(found.particles.distance.max())
+    kept = found.particles.take(slice(draws))
+    epsilon = None if problem.epsilon_varies else epsilon
+    return ABCResult(problem, as_chains(kept.values), as_chains(kept.distance), epsilon, found.rate)
+
+
+def _nearest(problem: Problem, draws: int, total: int) -> Found:
+    if total + problem.simulations > problem.budget:
+        raise GmcjaxError(
+            f"draws / keep is {total:,} simulations, which max_simulations = {problem.budget:,} "
+            "does not allow. Raise keep or max_simulations."
+        )
+    proposal, parts, shown = FromPrior(problem.prior), list[Particles](), 0
+    problem.crew.plan(draws)
+    for start in range(0, total, problem.most_rows):
+        end = min(start + problem.most_rows, total)
+        values, points, log_weight = proposal.draw(end - start)
+        parts.append(Particles(values, points, log_weight, problem.distances(values)))
+        if end == total or sum(len(part.values) for part in parts) > 2 * draws:
+            # The order of simulation, which the values do not affect, breaks ties and is kept.
+            pool = join(parts)
+            parts = [pool.take(np.sort(np.argsort(pool.distance, kind="stable")[:draws]))]
+        problem.crew.tick(draws * end // total - shown)
+        shown = draws * end // total
+    if (finite := int((parts[0].distance < math.inf).sum())) < draws:
+        reason = shortfall(problem, None, finite, draws, total)
+        raise GmcjaxError(f"{reason} Lower keep, or narrow the prior to where the simulator works.")
+    return Found(parts[0], total)

@@ -1,0 +1,146 @@
+"""MCMC without a likelihood (Marjoram and others, 2003), started from rejection draws."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from numpyro.distributions import Distribution
+
+from gmcjax.abc.accepting import ADVICE, usual_budget
+from gmcjax.abc.mixtures import covariance_factor
+from gmcjax.abc.priors import Prior
+from gmcjax.abc.problem import Given, Problem, posed, read_epsilon
+from gmcjax.abc.result import ABCResult
+from gmcjax.abc.search import FromPrior, Particles, search
+from gmcjax.abc.simulators import Summary
+from gmcjax.arguments import suggest, whole_number
+from gmcjax.errors import ConvergenceWarning, GmcjaxError
+
+MOST_AHEAD = 64
+
+
+def mcmc(
+    prior: Mapping[str, Any],
+    simulator: Any,
+    observed: Any,
+    summary: Summary | None = None,
+    epsilon: Any = None,
+    draws: int = 5000,
+    seed: int | None = None,
+    *,
+    proposal_scale: Any = None,
+    chains: int = 4,
+    warmup: int = 0,
+    thin: int = 1,
+    **options: Any,
+) -> ABCResult:
+    """Run random walks of `draws` each, which move only if the distance is below `epsilon`, or 0.
+
+    `epsilon` is a number, or a NumPyro prior, which lets it vary along the chain. `proposal_scale`
+    is the sd of a step, or a dict of them by name; bounded parameters step on the log or logit
+    scale. By default the steps are fitted to rejection draws. The starts follow the posterior, so
+    no warm-up is needed. The other arguments and the `options` are as in `gx.abc.smc`.
+    """
+    draws, chains = whole_number("draws", draws), whole_number("chains", chains)
+    warmup, thin = whole_number("warmup", warmup, least=0), whole_number("thin", thin)
+    if not isinstance(epsilon, Distribution):
+        epsilon = read_epsilon(epsilon)
+    given = Given(prior, simulator, observed, summary, epsilon, seed)
+    with posed("mcmc", given, draws * chains, usual_budget(chains), options) as problem:
+        space = problem.prior
+        step = None if proposal_scale is None else _read_scales(problem, proposal_scale)
+        space.require_density()
+        wanted = chains if step is not None else max(chains, 30 + 10 * space.size)
+        starts = search(problem, FromPrior(space), epsilon, wanted, ADVICE).particles
+        starts = starts._replace(points=space.release(starts.values))
+        if step is None:
+            step = 2.38 / math.sqrt(starts.points.shape[1]) * covariance_factor(starts.points)
+        states, rates = _walk(
+            problem, starts.take(slice(chains)), step, epsilon, warmup, draws, thin
+        )
+    epsilon = None if problem.epsilon_varies else epsilon
+    result = ABCResult(
+        problem, states[..., 1:], states[..., 0], epsilon, float(rates.mean()), chain_rates=rates
+    )
+    if not (verdict := result.diagnose()).ok:
+        warnings.warn(str(verdict), ConvergenceWarning, stacklevel=2)
+    return result
+
+
+def _read_scales(problem: Problem, given: Any) -> Float[np.ndarray, "dim dim"]:
+    prior: Prior = problem.prior
+    usual = {"epsilon": 1.0} if problem.epsilon_varies else {}
+    scales = usual | given if isinstance(given, dict) else dict.fromkeys(prior.laws, given) | usual
+    for name in scales.keys() - prior.laws.keys():
+        raise GmcjaxError(f"proposal_scale: there is no {name!r}. {suggest(name, prior.laws)}")
+    parts = []
+    for name, span in prior.axes.items():
+        size = span.stop - span.start
+        try:
+            part = np.broadcast_to(np.asarray(scales.get(name), float).ravel(), size)
+        except (TypeError, ValueError):
+            part = np.array([np.nan])
+        if not ((part > 0) & (part < np.inf)).all():
+            raise GmcjaxError(
+                f"proposal_scale for {name!r} must be a positive number, or {size} of them, not "
+                f"{scales.get(name)!r}. Leave proposal_scale out to have it chosen."
+            )
+        parts.append(part)
+    return np.diag(np.concatenate(parts))
+
+
+def _walk(
+    problem: Problem,
+    starts: Particles,
+    step: Float[np.ndarray, "dim dim"],
+    epsilon: Any,
+    warmup: int,
+    draws: int,
+    thin: int,
+) -> tuple[Float[np.ndarray, "chain draw state"], Float[np.ndarray, " chain"]]:
+    """Return each draw's distance and values, and each chain's share of steps that moved.
+
+    Most steps stay put, so a chain tries its next few steps at once, all from where it stands, and
+    takes them up to the first that moves. That fills a batch, and leaves the chain's law as it is.
+    """
+    rng, points, total = problem.rng, starts.points.copy(), warmup + draws * thin
+    count, dim = points.shape
+    log_prior = problem.prior.constrain(points)[1].copy()
+    states = np.full((count, draws, 1 + starts.values.shape[1]), np.nan)
+    states[:, 0, 0], states[:, 0, 1:] = starts.distance, starts.values
+    time, moves, shown = np.zeros(count, int), np.zeros(count, int), 0
+    problem.crew.plan(count * draws)
+    while (active := np.flatnonzero(time < total)).size:
+        ahead = _steps_ahead(problem, len(active), (time.sum() + 1) / (moves.sum() + 1))
+        tries = points[active, None] + rng.standard_normal((len(active), ahead, dim)) @ step.T
+        values, density = problem.prior.constrain(tries := tries.reshape(-1, dim))
+        # The prior's verdict comes first, as it saves the simulations that it rules out.
+        level = log_prior[active, None] - rng.standard_exponential((len(active), ahead))
+        due = time[active, None] + np.arange(ahead) < total
+        hopeful = (density > level.ravel()) & due.ravel()
+        distances = np.full(len(values), np.inf)
+        distances[hopeful] = problem.distances(values[hopeful])
+        hits = problem.hits(values, distances, epsilon).reshape(-1, ahead)
+
+        moved, first = hits.any(1), hits.argmax(1)
+        time[active] = np.minimum(time[active] + np.where(moved, first + 1, ahead), total)
+        who, row = active[moved], (np.arange(len(active)) * ahead + first)[moved]
+        points[who], log_prior[who], moves[who] = tries[row], density[row], moves[who] + 1
+        slot = np.maximum(time[who] - 1 - warmup, 0) // thin
+        states[who, slot, 0], states[who, slot, 1:] = distances[row], values[row]
+        done = int(time.sum()) * draws // total
+        problem.crew.tick(done - shown)
+        shown = done
+    latest = np.maximum.accumulate(np.where(np.isnan(states[..., 0]), 0, np.arange(draws)), axis=1)
+    return np.take_along_axis(states, latest[..., None], axis=1), moves / total
+
+
+def _steps_ahead(problem: Problem, chains: int, wait: float) -> int:
+    """Cover the usual wait for a move in whole batches, unless a simulation is a costly call."""
+    if (size := problem.engine.batch_size) == 1:
+        return 1
+    batches = math.ceil(chains * min(wait, MOST_AHEAD) / size)
+    return max(batches * size // chains, 1)

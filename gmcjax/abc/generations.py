@@ -1,0 +1,99 @@
+"""Sequential Monte Carlo: generations of importance sampling under a shrinking tolerance."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gmcjax.abc.mixtures import Mixture, resample
+from gmcjax.abc.problem import Given, Problem, posed, read_epsilon, real_number
+from gmcjax.abc.result import ABCResult, as_chains
+from gmcjax.abc.search import Found, FromPrior, Particles, Proposal, search
+from gmcjax.abc.simulators import Summary
+from gmcjax.arguments import whole_number
+
+MOST_GENERATIONS = 100
+
+
+def smc(
+    prior: Mapping[str, Any],
+    simulator: Any,
+    observed: Any,
+    summary: Summary | None = None,
+    epsilon: float | None = None,
+    draws: int = 1000,
+    seed: int | None = None,
+    *,
+    min_acceptance: float = 0.02,
+    particles: int | None = None,
+    **options: Any,
+) -> ABCResult:
+    """Shrink the tolerance to `epsilon`, or else until under `min_acceptance` of simulations hit.
+
+    `prior` maps names to NumPyro distributions. `simulator(key, params)` returns one data set, in
+    JAX, or in NumPy with a `Generator` for the key; a `CopulaModel` works too. `summary(data)`
+    returns the numbers to compare, by default the data. The earlier generations have an effective
+    size of `particles`, and the last of `draws`.
+
+    The `options` of all three samplers:
+    - `distance`: "euclidean", "manhattan", "chebyshev", or a function of two summaries.
+    - `standardize`: True divides each summary by its spread under the prior; or give the divisors.
+    - `max_simulations`: the budget. A run that cannot finish within it raises `GmcjaxError`.
+    - `batch_size`: how many data sets are simulated side by side.
+    - `progress`: whether to show a bar; by default in terminals and notebooks.
+    """
+    draws = whole_number("draws", draws)
+    epsilon = None if epsilon is None else read_epsilon(epsilon)
+    floor = real_number("min_acceptance", min_acceptance, lambda x: 0 < x < 1, "between 0 and 1")
+    particles = None if particles is None else whole_number("particles", particles, least=50)
+    given = Given(prior, simulator, observed, summary, epsilon, seed)
+    most = max(draws, particles or 1000)
+    with posed("smc", given, 2 * most, 3000 * most, options) as problem:
+        problem.prior.require_density()
+        size = particles or 400 + 20 * problem.prior.size
+        found, history = _evolve(problem, epsilon, floor, size, max(draws, size))
+    kept = found.particles.take(resample(problem.rng, found.particles.weights, draws))
+    values, distances = as_chains(kept.values), as_chains(kept.distance)
+    return ABCResult(problem, values, distances, history[-1][0], found.rate, generations=history)
+
+
+def _evolve(
+    problem: Problem, goal: float | None, floor: float, size: int, wanted: int
+) -> tuple[Found, list[tuple[float, int, float, float]]]:
+    prior, rng, history = problem.prior, problem.rng, []
+    proposal: Proposal = FromPrior(prior)
+    epsilon, last, advice = math.inf, False, "Check the simulator, or raise max_simulations."
+    while True:
+        found = search(problem, proposal, epsilon, wanted if last else size, advice)
+        population = found.particles
+        history.append((epsilon, found.simulations, found.rate, population.ess))
+        if last:
+            return found, history
+        if len(history) == 1:
+            population = population._replace(points=prior.release(population.values))
+        advice = f"The run reached epsilon = {epsilon:.4g}. Raise epsilon or max_simulations."
+
+        epsilon, last = _next_tolerance(population)
+        last |= len(history) == MOST_GENERATIONS
+        if goal is not None and (last or epsilon <= goal):
+            epsilon, last = goal, True
+        inside = problem.hits(population.values, population.distance, epsilon)
+        if goal is None:
+            rate = found.rate * population.weights[inside].sum()
+            cost = wanted / rate * len(population.values) / population.ess
+            # Going on would take this generation, and a last one of about twice the cost.
+            last |= rate < floor or 5 * cost > problem.budget - problem.simulations
+        if (near := population.take(inside)).ess > size / 5:
+            population = near
+        proposal = Mixture(prior, population.points[resample(rng, population.weights, size)], rng)
+
+
+def _next_tolerance(population: Particles) -> tuple[float, bool]:
+    """Return a tolerance that about half the weight meets, and whether none can follow it."""
+    distances = population.distance
+    bound = np.quantile(distances, 0.5, weights=population.weights, method="inverted_cdf")
+    nearer = distances[distances < distances.max()]
+    if nearer.size:  # With ties, the median may be the largest distance.
+        bound = min(bound, nearer.max())
+    return (math.nextafter(bound, math.inf) if bound else 0.0), not (bound and nearer.size)

@@ -1,0 +1,248 @@
+"""What all three samplers are given, checked: it turns parameters into distances, and counts."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from numbers import Real
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float
+from numpyro.distributions import Distribution
+
+from gmcjax.abc.priors import Column, Prior, Values
+from gmcjax.abc.simulators import Compiled, Plain, Summaries, Summary, describe
+from gmcjax.abc.summaries import compare_sizes, conform, flatten, leaves
+from gmcjax.arguments import resolve_seed, suggest, whole_number
+from gmcjax.errors import GmcjaxError
+from gmcjax.memory import check_memory
+from gmcjax.parallel import Crew
+
+NORMS = {"euclidean": 2, "manhattan": 1, "chebyshev": np.inf}
+OPTIONS = ("distance", "standardize", "max_simulations", "batch_size", "progress")
+PILOT = 1000
+ROUNDING = 4  # In units of a summary's precision: compiling may reorder its arithmetic.
+
+
+class Given(NamedTuple):
+    """The arguments that the samplers share, unchecked."""
+
+    prior: Any
+    simulator: Any
+    observed: Any
+    summary: Summary | None
+    epsilon: Any
+    seed: int | None
+
+
+def real_number(name: str, value: Any, holds: Callable[[float], bool], rule: str) -> float:
+    scalar = getattr(value, "shape", None) == () and value.dtype.kind in "fiu"
+    if (scalar or (isinstance(value, Real) and not isinstance(value, bool))) and holds(
+        float(value)
+    ):
+        return float(value)
+    raise GmcjaxError(f"{name} must be a number {rule}, not {value!r}.")
+
+
+def read_epsilon(value: Any) -> float:
+    return real_number("epsilon", value, lambda x: x >= 0, "of 0 or more, where 0 matches exactly")
+
+
+@contextmanager
+def posed(
+    label: str, given: Given, kept: int, usual_budget: int, options: Mapping[str, Any]
+) -> Iterator["Problem"]:
+    """Yield the checked problem, under its progress bar and in its simulator's precision."""
+    for name in options.keys() - set(OPTIONS):
+        hint = suggest(name, (*OPTIONS, "epsilon", "draws", "seed"))
+        raise GmcjaxError(f"gx.abc.{label} has no option {name!r}. {hint}")
+    simulator, options = given.simulator, dict(options)
+    if not callable(simulator):
+        if not hasattr(simulator, "simulator"):
+            raise GmcjaxError(
+                "simulator must be a function simulator(key, params) or a CopulaModel, not "
+                f"{type(simulator).__name__}."
+            )
+        simulator = simulator.simulator(given.observed)
+    x64 = getattr(simulator, "float64", False) or jax.enable_x64.value
+    with jax.enable_x64(x64), Crew(label, "draws", options.pop("progress", None)) as crew:
+        yield Problem(crew, given._replace(simulator=simulator), kept, usual_budget, **options)
+
+
+class Problem:
+    """`epsilon` matters here only as a distribution: it then joins the prior, by that name."""
+
+    def __init__(
+        self,
+        crew: Crew,
+        given: Given,
+        kept: int,
+        usual_budget: int,
+        *,
+        distance: str | Callable[[Any, Any], Any] = "euclidean",
+        standardize: Any = False,
+        max_simulations: int | None = None,
+        batch_size: int | None = None,
+    ) -> None:
+        prior, simulator, observed, summary, epsilon, seed = given
+        if summary is not None and not callable(summary):
+            raise GmcjaxError(f"summary must be a function such as jnp.mean, not {summary!r}.")
+        if not callable(distance) and not (isinstance(distance, str) and distance in NORMS):
+            raise GmcjaxError(f"distance cannot be {distance!r}. {suggest(distance, NORMS)}")
+        if callable(distance) and standardize is not False:
+            raise GmcjaxError("standardize works with named distances. Scale inside your own.")
+        self.crew, self.seed = crew, resolve_seed(seed)
+        self.rng = np.random.default_rng(self.seed)
+        self.budget = usual_budget
+        if max_simulations is not None:
+            self.budget = whole_number("max_simulations", max_simulations)
+        self.epsilon_varies = isinstance(epsilon, Distribution)
+        self.prior = Prior(_laws(prior, epsilon), self.rng)
+        check_memory(48 * kept * (self.prior.size + 1), f"{kept:,} draws", "Ask for fewer draws.")
+        self.simulations, self.failures, self.closest = 0, 0, math.inf
+
+        self.engine = self._engine(simulator, observed, batch_size)
+        observed = conform(observed, self.engine.example)
+        summary = summary or (lambda data: data)
+        target = _observed_summary(summary, observed)
+        if isinstance(self.engine, Compiled):
+            compare_sizes(observed, self.engine.example)
+        self._own_distance = callable(distance)
+        if callable(distance):
+            summary, target = _folded(summary, distance, target), 0.0
+        self._norm = 1 if callable(distance) else NORMS[distance]
+        self._target = flatten(target)
+        types = self.engine.attach(summary, self._target.size)
+        self._slack = _slack(target, types)
+        self.constant = np.ptp(self.prior.sample, axis=0) == 0  # As a Cholesky factor's zeros.
+        self.scales = self._scales(standardize)
+        self.resolution = float(np.linalg.norm(self._slack / self.scales, self._norm))
+        # The most rows to ask for at once: enough to share among cores, in bounded memory.
+        widest = 2**22 // (self.prior.size + self._target.size)
+        self.most_rows = max(min(16 * self.engine.capacity, widest), 1)
+
+    def distances(self, values: Values) -> Column:
+        """Simulate once for each row. A failure has an infinite distance."""
+        if not len(values):
+            return np.empty(0)
+        gaps = self._summaries(values) - self._target
+        if self._own_distance and (gaps < -1e-5).any():
+            raise GmcjaxError(f"distance returned {np.nanmin(gaps):g}. Make it 0 or more.")
+        with np.errstate(over="ignore"):
+            gaps = np.where(np.abs(gaps) <= self._slack, 0, gaps) / self.scales
+            distances = np.linalg.norm(gaps, self._norm, axis=1)
+        distances[np.isnan(distances)] = np.inf
+        self.closest = min(self.closest, float(distances.min()))
+        return distances
+
+    def hits(self, values: Values, distances: Column, epsilon: Any) -> Bool[np.ndarray, " row"]:
+        if self.epsilon_varies:
+            epsilon = values[:, -1]
+        return (distances < epsilon) | (distances == 0)
+
+    def _summaries(self, values: Values) -> Summaries:
+        summaries = self.engine.run(values, self.crew)
+        self.simulations += len(values)
+        self.failures += int((~np.isfinite(summaries)).any(1).sum())
+        return summaries
+
+    def _engine(self, simulator: Any, observed: Any, batch_size: int | None) -> Compiled | Plain:
+        if observed is None:
+            raise GmcjaxError("observed is None. Pass the data set that the simulator imitates.")
+        if batch_size is None:  # Small batches stay in the processor's cache.
+            numbers = sum(np.size(leaf) for leaf in jax.tree.leaves(observed))
+            size = int(np.clip(2**15 // max(numbers, 1), 1, 32))
+        else:
+            size = whole_number("batch_size", batch_size, most=2**20)
+        prior = self.prior.without("epsilon") if self.epsilon_varies else self.prior
+        try:
+            return Compiled(simulator, prior, self.rng, size, may_shrink=batch_size is None)
+        except GmcjaxError:
+            raise
+        except Exception as error:
+            return Plain(simulator, prior, self.rng, error)
+
+    def _scales(self, standardize: Any) -> Float[np.ndarray, " summary"]:
+        size = self._target.size
+        if standardize is None or isinstance(standardize, bool | np.bool_):
+            if not standardize:
+                return np.ones(size)
+            count = min(PILOT, self.budget // 2 + 1)
+            check_memory(24 * count * size, "standardize", "Use fewer summaries.")
+            return np.array([_spread(x) for x in self._summaries(self.prior.draw(count)).T])
+        try:
+            scales = flatten(standardize)
+        except (TypeError, ValueError):
+            scales = np.empty(0)
+        if scales.size != size or not ((scales > 0) & (scales < np.inf)).all():
+            raise GmcjaxError(
+                f"standardize must be True, False or {size} positive number(s), one for each "
+                f"summary, not {standardize!r}."
+            )
+        return scales
+
+
+def _laws(prior: Any, epsilon: Any) -> dict[str, Any]:
+    if not isinstance(prior, Mapping) or not prior:
+        raise GmcjaxError("prior must be a dict by name, such as {'theta': dist.Normal(0, 10)}.")
+    if not isinstance(epsilon, Distribution):
+        return dict(prior)
+    if "epsilon" in prior:
+        raise GmcjaxError("prior has 'epsilon', the name that the tolerance takes. Rename it.")
+    if epsilon.shape() != () or not getattr(epsilon.support, "lower_bound", -1) >= 0:
+        raise GmcjaxError(
+            "epsilon: a prior must be for one number that cannot be negative, such as "
+            "dist.Exponential(10)."
+        )
+    return {**prior, "epsilon": epsilon}
+
+
+def _observed_summary(summary: Summary, observed: Any) -> Any:
+    try:
+        target = summary(observed)
+        numbers = flatten(target)
+    except Exception as error:
+        raise GmcjaxError(
+            f"summary failed on observed ({describe(error)}). It gets one data set in the "
+            f"simulator's form, here {type(observed).__name__}, and must return numbers."
+        ) from error
+    if not numbers.size or not np.isfinite(numbers).all():
+        raise GmcjaxError(
+            f"The summary of observed is {numbers}, so no simulation can be near it. Remove "
+            "missing values, or use a summary that is finite for these data."
+        )
+    return target
+
+
+def _folded(summary: Summary, distance: Callable[[Any, Any], Any], target: Any) -> Summary:
+    """Make the user's distance the one summary, to be compared with 0."""
+    try:
+        size = flatten(distance(target, target)).size
+    except Exception as error:
+        raise GmcjaxError(
+            f"distance failed ({describe(error)}). It must take two summaries, simulated and "
+            "observed, and return one number."
+        ) from error
+    if size != 1:
+        raise GmcjaxError(f"distance returned {size} numbers. Sum them into one.")
+    return lambda data: distance(summary(data), target)
+
+
+def _slack(target: Any, simulated: list[Any]) -> Float[np.ndarray, " summary"]:
+    """Return the gaps that rounding alone can cause. Integers must match exactly."""
+    types = [*simulated, *(part.dtype for part in leaves(target))]
+    precision = max((jnp.finfo(t).eps for t in types if jnp.issubdtype(t, jnp.floating)), default=0)
+    sizes = [np.abs(part.astype(float)) * (part.dtype.kind == "f") for part in leaves(target)]
+    return ROUNDING * float(precision) * flatten(sizes)
+
+
+def _spread(x: Column) -> float:
+    """Return the median absolute deviation, or for a mostly constant summary the sd."""
+    if not (x := x[np.isfinite(x)]).size:
+        raise GmcjaxError(
+            "standardize: a summary is NaN or infinite in every pilot simulation. Check the "
+            "simulator and the summary on draws from the prior."
+        )
+    return float(1.4826 * np.median(np.abs(x - np.median(x))) or (np.ptp(x) and x.std()) or 1)

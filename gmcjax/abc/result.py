@@ -1,0 +1,106 @@
+"""The result of the three samplers."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from gmcjax.abc.problem import Problem
+from gmcjax.arguments import listing
+from gmcjax.diagnostics import FEWEST_DRAWS, Diagnosis, judge
+from gmcjax.errors import GmcjaxWarning
+from gmcjax.results import Draws, Result
+
+GENERATION = ("epsilon", "simulations", "acceptance_rate", "ess")
+
+
+def as_chains(rows: np.ndarray) -> np.ndarray:
+    """Cut a sequence of draws into up to four equal chains, which ArviZ can compare."""
+    count = np.gcd(len(rows), 4) if len(rows) >= 4 * FEWEST_DRAWS else 1
+    return rows.reshape(count, -1, *rows.shape[1:])
+
+
+class ABCResult(Result):
+    """Equally weighted draws from prior(theta) P(distance < epsilon | theta).
+
+    `epsilon` is None if it had a prior. `simulations` counts all of the run's, and `failures` those
+    with a NaN or infinite summary. `acceptance_rate` is the share of simulations that hit (in the
+    last of the `generations`), or for `mcmc` of steps that moved. `scales` divide the summaries.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        values: Float[np.ndarray, "chain draw value"],
+        distances: Float[np.ndarray, "chain draw"],
+        epsilon: float | None,
+        acceptance_rate: float,
+        *,
+        chain_rates: Float[np.ndarray, " chain"] | None = None,
+        generations: Sequence[tuple[Any, ...]] | None = None,
+    ) -> None:
+        prior = problem.prior
+        dims = {n: [f"{n}_dim_{k}" for k in range(len(s))] for n, s in prior.shapes.items()}
+        groups = {
+            "posterior": Draws(prior.unpack(values), dims),
+            "sample_stats": Draws({"distance": distances}),
+        }
+        super().__init__(groups, problem.seed)
+        self.distances, self.epsilon, self.scales = distances, epsilon, problem.scales
+        self.acceptance_rate, self.chain_acceptance_rates = acceptance_rate, chain_rates
+        self.simulations, self.failures = problem.simulations, problem.failures
+        self.generations = generations and pd.DataFrame(generations, columns=GENERATION)
+        self._notes = list(problem.engine.notes)
+        self._constant = problem.constant
+        if epsilon and epsilon < 10 * problem.resolution:
+            warnings.warn(
+                f"epsilon = {epsilon:.3g} is near the summaries' rounding error, "
+                f"{problem.resolution:.3g}. Centre the data, or use `with jax.enable_x64(True)`.",
+                GmcjaxWarning,
+                stacklevel=3,
+            )
+
+    @property
+    def samples(self) -> dict[str, np.ndarray]:
+        """The draws by name, chain after chain."""
+        values = self.groups["posterior"].values
+        return {name: a.reshape(-1, *a.shape[2:]) for name, a in values.items()}
+
+    def __repr__(self) -> str:
+        tolerance = "a prior on epsilon" if self.epsilon is None else f"epsilon {self.epsilon:.4g}"
+        return (
+            f"ABCResult({self.distances.size:,} draws of {listing(self.samples)} with {tolerance}; "
+            f"{self.simulations:,} simulations, acceptance rate {self.acceptance_rate:.3g})"
+        )
+
+    def diagnose(self) -> Diagnosis:
+        draws, rates = self.groups["posterior"].scalars(), self.chain_acceptance_rates
+        still = np.array([np.ptp(x) == 0 for x in draws.values()])
+        notes, stuck = list(self._notes), 0
+        if rates is None:
+            remedy = "Run again with more draws."
+            if len(self.distances) == 1:
+                half = self.distances.size // 2
+                draws = {name: x[0, : 2 * half].reshape(2, half) for name, x in draws.items()}
+        else:
+            remedy = "Run again with more draws or a larger epsilon, or use gx.abc.smc."
+            still, stuck = still & self._constant, int((rates == 0).sum())
+        if still.any() and not still.all():
+            fixed = [name for name, is_still in zip(draws, still, strict=True) if is_still]
+            draws = {name: x for name, x in draws.items() if name not in fixed}
+            notes.append(
+                f"These have one value in all draws, and are not judged: {listing(fixed)}."
+            )
+        if self.failures:
+            notes.append(
+                f"{self.failures:,} of {self.simulations:,} simulations gave NaN or an infinity, "
+                "and count as misses."
+            )
+        notes.append("This judges the sampling only: a smaller epsilon may change the posterior.")
+        verdict = judge(draws, remedy)
+        found = (f"{stuck} of the chains never moved.",) if stuck else ()
+        return replace(verdict, problems=(*found, *verdict.problems), notes=tuple(notes))

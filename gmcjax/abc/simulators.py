@@ -1,0 +1,212 @@
+"""Run a user's simulator and summary for many parameters: compiled if JAX can, or else in turn.
+
+A simulator may have `many(keys, params)`, a better form of its own `vmap`, and `float64 = True`.
+"""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
+
+from gmcjax.abc.keys import USUAL_GENERATOR, Words, key_words, with_best_generator
+from gmcjax.abc.priors import Prior, Values
+from gmcjax.abc.summaries import flatten, leaves
+from gmcjax.errors import GmcjaxError
+from gmcjax.numerics.compiling import quick_jit
+from gmcjax.parallel import Crew
+
+Simulator = Callable[[Any, dict[str, Any]], Any]
+Summary = Callable[[Any], Any]
+Summaries = Float[np.ndarray, "row summary"]
+MOST_BATCHES = 64  # In one compiled call, which Ctrl-C cannot interrupt.
+MOST_NUMBERS = 2**20  # In the result of one compiled call.
+# Batched calls of these can deadlock on a CPU: see numerics/linalg.py.
+_LAPACK = re.compile(r"= (cholesky|triangular_solve|lu|qr|geqrf|eigh?|svd|schur)\b")
+
+
+class NotCompilable(Exception):
+    """A simulator that traces without an error, but would then repeat its noise."""
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+
+
+def _is_void(data: Any, xp: Any) -> Any:
+    """Tell whether a data set is all NaN, which a summary of ranks or counts would not pass on."""
+    void = True
+    for leaf in jax.tree.leaves(data):
+        leaf = xp.asarray(leaf)
+        void &= xp.isnan(leaf).all() if leaf.dtype.kind == "f" and leaf.size else False
+    return void
+
+
+def _summarise(summary: Summary, data: Any, size: int) -> Float[np.ndarray, " summary"]:
+    if _is_void(data, np):
+        return np.full(size, np.nan)
+    if (vector := flatten(summary(data))).size != size:
+        raise GmcjaxError(
+            f"summary gives {size} number(s) for observed, but {vector.size} for a simulated data "
+            "set. Make it return the same number for both."
+        )
+    return vector
+
+
+class Plain:
+    """A simulator that is called once for each data set, with a NumPy generator or a JAX key."""
+
+    batch_size, capacity = 1, 64
+
+    def __init__(
+        self, simulator: Simulator, prior: Prior, rng: np.random.Generator, why: Exception
+    ) -> None:
+        self._simulator, self._prior, self._rng = simulator, prior, rng
+        self.notes = [f"The simulator ran in Python, without compiling ({describe(why)})."]
+        self._own = rng.spawn(1)[0]
+        first, errors = prior.sample[:1], []
+        for self._takes_key in (False, True):
+            try:
+                self.example = self._simulate(first[0])
+                return
+            except Exception as error:
+                errors.append(error)
+        raise GmcjaxError(
+            f"simulator failed at {prior.unpack(first[0])}, both with a NumPy generator "
+            f"({describe(errors[0])}) and with a JAX key ({describe(errors[1])}). It must be a "
+            "function simulator(key, params) that returns one data set."
+        ) from errors[1]
+
+    def attach(self, summary: Summary, size: int) -> list[Any]:
+        """Take the summary, and return the types of its parts."""
+        self._summarise = partial(_summarise, summary, size=size)
+        self._summarise(self.example)
+        if _is_void(self.example, np):
+            return []
+        return [leaf.dtype for leaf in leaves(summary(self.example))]
+
+    def run(self, values: Values, crew: Crew) -> Summaries:
+        return np.array([self._summarise(self._simulate(row)) for row in values])
+
+    def _simulate(self, row: Float[np.ndarray, " value"]) -> Any:
+        source: Any = self._own
+        if self._takes_key:
+            source = jax.random.wrap_key_data(key_words(self._rng), impl=USUAL_GENERATOR)
+        data = self._simulator(source, {k: v[()] for k, v in self._prior.unpack(row).items()})
+        if data is None:
+            raise GmcjaxError("simulator returned None. Return the data, or NaN for a failure.")
+        return np.asarray(data) if isinstance(data, jax.Array) else data
+
+
+class Compiled:
+    """A JAX simulator. One program loops over as many batches as a call needs."""
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        prior: Prior,
+        rng: np.random.Generator,
+        batch_size: int,
+        may_shrink: bool,
+    ) -> None:
+        self._simulator, self._prior, self._rng = simulator, prior, rng
+        self.batch_size, self._may_shrink, self._warm = batch_size, may_shrink, False
+        self.notes: list[str] = []
+        self._simulate, traced = with_best_generator(self._trace)
+        if not hasattr(simulator, "many"):
+            # NumPy's noise would be traced as a constant, and so be the same in every data set.
+            again = with_best_generator(self._trace)[1].jaxpr
+            first, text = traced.jaxpr, str(traced.jaxpr)
+            pairs = zip(first.consts, again.consts, strict=True)
+            if text != str(again) or not all(_same(a, b) for a, b in pairs):
+                raise NotCompilable("it has randomness that does not come from its key")
+            key = first.jaxpr.eqns[0].outvars[0]
+            if not any(var is key for step in first.jaxpr.eqns for var in step.invars):
+                raise NotCompilable("it does not use its key")
+            self._avoid_deadlock(text)
+        self._shapes = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), traced.out_info
+        )
+        if not jax.tree.leaves(self._shapes):
+            raise NotCompilable("it returns no array")
+        self.example = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), self._shapes)
+
+    def attach(self, summary: Summary, size: int) -> list[Any]:
+        """Take the summary, and return the types of its parts."""
+        self._size, self._later = size, None
+        self._reduce: Summary = lambda data: (_is_void(data, jnp), jax.tree.leaves(summary(data)))
+        try:
+            traced = jax.jit(self._reduce).trace(self._shapes)
+        except Exception as error:
+            self.notes.append(f"The summary ran in Python, without compiling ({describe(error)}).")
+            self._reduce, self._later = (lambda data: data), partial(_summarise, summary, size=size)
+            parts = jax.tree.leaves(self._shapes)
+        else:
+            self._avoid_deadlock(str(traced.jaxpr))
+            parts = traced.out_info[1]
+            _summarise(lambda _: [np.zeros(part.shape) for part in parts], 0, size)
+        numbers = self.batch_size * sum(int(np.prod(part.shape)) for part in parts)
+        self._batches = int(np.clip(MOST_NUMBERS // max(numbers, 1), 1, MOST_BATCHES))
+        self.capacity = self._batches * self.batch_size
+        self._program = quick_jit(self._loop)
+        return [part.dtype for part in parts]
+
+    def run(self, values: Values, crew: Crew) -> Summaries:
+        starts = range(0, len(values), self.capacity)
+        jobs = [(key_words(self._rng, self.capacity), values[k:][: self.capacity]) for k in starts]
+        if not self._warm or len(jobs) == 1 or self._later:  # The user's Python needs one thread.
+            self._warm = True
+            return np.concatenate([self._block(job) for job in jobs])
+        return np.concatenate(crew.map(self._block, jobs))
+
+    def _block(self, job: tuple[Words, Values]) -> Summaries:
+        words, values = job
+        n, grid = len(values), (self._batches, self.batch_size, -1)
+        padded = np.empty((self.capacity, values.shape[1]))
+        padded[:n], padded[n:] = values, values[-1]
+        params = self._prior.unpack(padded.reshape(grid))
+        found = self._program(-(-n // self.batch_size), words.reshape(grid), params)
+        found = jax.tree.map(lambda x: np.asarray(x).reshape(-1, *x.shape[2:])[:n], found)
+        if self._later:
+            parts, form = jax.tree.flatten(found)
+            return np.array([self._later(form.unflatten(row)) for row in zip(*parts, strict=True)])
+        summaries = np.concatenate([part.reshape(n, -1) for part in found[1]], 1, dtype=float)
+        summaries[found[0]] = np.nan
+        return summaries
+
+    def _loop(self, count: Array, words: Array, params: dict[str, Array]) -> Any:
+        def batch(index: Array) -> Any:
+            data = self._simulate(*jax.tree.map(lambda x: x[index], (words, params)))
+            return jax.vmap(self._reduce)(data)
+
+        def store(index: Array, found: Any) -> Any:
+            return jax.tree.map(lambda old, new: old.at[index].set(new), found, batch(index))
+
+        one = jax.eval_shape(self._reduce, self._shapes)
+        empty = jax.tree.map(lambda x: jnp.zeros((*words.shape[:2], *x.shape), x.dtype), one)
+        return lax.fori_loop(0, count, store, empty)
+
+    def _trace(self, generator: str) -> tuple[Any, Any]:
+        # A new function each time, so JAX cannot reuse a trace of a simulator that has changed.
+        @jax.jit
+        def simulate(words: Array, params: dict[str, Array]) -> Any:
+            many = getattr(self._simulator, "many", None) or jax.vmap(self._simulator)
+            return many(jax.random.wrap_key_data(words, impl=generator), params)
+
+        params = self._prior.unpack(np.zeros((self.batch_size, self._prior.size)))
+        return simulate, simulate.trace(np.zeros((self.batch_size, 2), np.uint32), params)
+
+    def _avoid_deadlock(self, program: str) -> None:
+        if self._may_shrink and jax.default_backend() == "cpu" and _LAPACK.search(program):
+            self.batch_size = 1
+
+
+def _same(first: Any, second: Any) -> bool:
+    if first is second or jnp.issubdtype(first.dtype, jax.dtypes.prng_key):
+        return True
+    return np.asarray(first).tobytes() == np.asarray(second).tobytes()

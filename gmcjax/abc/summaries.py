@@ -1,0 +1,78 @@
+"""Summaries of data sets, and observed data in the form that a simulator gives them."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+from jaxtyping import Float
+
+from gmcjax.arguments import suggest
+from gmcjax.errors import GmcjaxError, GmcjaxWarning, TableError
+
+
+def rank_correlations(data: Any) -> Float[Array, " pair"]:
+    """Return Spearman's correlation for each pair of columns: (0, 1), (0, 2), ..., (1, 2), ....
+
+    `data` is a (row, column) array, or a table, whose columns count in the order of their sorted
+    names. Ties share their mean rank, and a column with a NaN gives NaN.
+    """
+    if isinstance(data, Mapping | pd.DataFrame):
+        columns = jnp.stack([jnp.asarray(data[name], float) for name in sorted(data)])
+    else:
+        columns = jnp.asarray(data, float).T
+    if columns.ndim != 2 or len(columns) < 2:
+        raise GmcjaxError("rank_correlations needs two or more columns. Pass a table of them.")
+    return _spearman(columns)
+
+
+@jax.jit
+def _spearman(columns: Float[Array, "column row"]) -> Float[Array, " pair"]:
+    def centred_ranks(x: Array) -> Array:
+        ordered = jnp.sort(x, stable=False)
+        twice = jnp.searchsorted(ordered, x, "left") + jnp.searchsorted(ordered, x, "right")
+        return jnp.where(jnp.isnan(x), jnp.nan, (twice - len(x)).astype(x.dtype))
+
+    ranks = jax.vmap(centred_ranks)(columns)
+    unit = ranks / jnp.linalg.norm(ranks, axis=1, keepdims=True)
+    return jnp.matmul(unit, unit.T, precision="highest")[np.triu_indices(len(columns), 1)]
+
+
+def leaves(tree: Any) -> list[np.ndarray]:
+    """Return the arrays in an array, or in a tuple, list or dict of them."""
+    return [np.asarray(leaf) for leaf in jax.tree.leaves(tree)]
+
+
+def flatten(tree: Any) -> Float[np.ndarray, " summary"]:
+    return np.concatenate([np.ravel(leaf) for leaf in leaves(tree)], dtype=float)
+
+
+def conform(observed: Any, example: Any) -> Any:
+    """Put observed data in the container of a simulated `example`, so one summary reads both."""
+    if isinstance(example, Mapping | pd.DataFrame) and isinstance(observed, Mapping | pd.DataFrame):
+        for name in example:
+            if name not in observed:
+                raise TableError(
+                    f"observed lacks {name!r}, which is simulated. {suggest(name, observed)}"
+                )
+        parts = {name: conform(observed[name], example[name]) for name in example}
+        return pd.DataFrame(parts) if isinstance(example, pd.DataFrame) else parts
+    if isinstance(example, np.ndarray | np.generic) and not isinstance(observed, Mapping):
+        return np.asarray(observed)
+    return observed
+
+
+def compare_sizes(observed: Any, example: Any) -> None:
+    """Warn of simulated data of another size. A lone observed number may be a summary already."""
+    real, simulated = ([leaf.shape for leaf in leaves(data)] for data in (observed, example))
+    if real != simulated and sum(leaf.size for leaf in leaves(observed)) > 1:
+        warnings.warn(
+            f"observed has the shape {real} and the simulated data {simulated}. The posterior's "
+            "width follows the simulated size: simulate as many values as were observed.",
+            GmcjaxWarning,
+            stacklevel=6,
+        )
