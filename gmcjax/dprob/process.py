@@ -114,6 +114,13 @@ def objective(logs: Logs, problem: Problem) -> tuple[float, Logs]:
         return float(np.asarray(value)), np.array(gradient)
 
 
+def interpolates(logs: Logs, problem: Problem) -> bool:
+    """Tell whether the process spends more than one effective parameter on every two rows."""
+    with jax.enable_x64(True):
+        inverse = np.asarray(_factor(logs, problem)[-1])
+    return bool(np.trace(inverse) < len(inverse) / 2)
+
+
 def condition(logs: Logs, problem: Problem) -> Posterior:
     with jax.enable_x64(True):
         value, _, beta, residual, whitener, inverse = map(np.asarray, _factor(logs, problem))

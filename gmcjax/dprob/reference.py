@@ -12,12 +12,8 @@ from scipy.special import stdtrit
 from gmcjax.dprob import frames, process
 from gmcjax.dprob.design import Rows, Vector
 from gmcjax.dprob.options import Options, number
-from gmcjax.dprob.search import HIGHEST, Optimum, search
+from gmcjax.dprob.search import HIGHEST, RIVAL, SAME, Optimum, search
 from gmcjax.errors import GmcjaxWarning
-
-# Optima that differ by less than SAME in log evidence count as one. Up to RIVAL, odds of 20 to 1,
-# the data cannot tell which is right.
-SAME, RIVAL = 0.1, 3.0
 
 
 class Reference:
@@ -29,7 +25,7 @@ class Reference:
         sigma2: The posterior mean of the noise variance.
         effective_df: The trace of the smoother.
         objective: The negative log evidence, up to a constant.
-        objectives: Where each start ended, best first.
+        objectives: Where each start ended, the one in use first.
         doubts: Reasons to distrust the fit, which were also given as warnings.
         notes: The doubts, and any disagreement between the starts.
     """
@@ -107,9 +103,10 @@ class Reference:
         return self._origin + self.unit * standard
 
     def rivals(self) -> Iterator[process.Posterior]:
-        """Yield the process at each other optimum that is nearly as likely as the best."""
+        """Yield the process at each other smooth optimum that is nearly as likely as the best."""
         for end in self._distinct()[1:]:
-            if end.objective < self.posterior.objective + RIVAL:
+            near = end.objective < self.posterior.objective + RIVAL
+            if near and not process.interpolates(end.logs, self.posterior.problem):
                 yield process.condition(end.logs, self.posterior.problem)
 
     def __repr__(self) -> str:
@@ -131,9 +128,14 @@ class Reference:
         return distinct
 
     def _disagreement(self) -> Iterator[str]:
+        if passed := sum(end.passed_over for end in self._optima):
+            yield (
+                f"The reference's starts disagree: {passed} of {len(self._optima)} ended on a "
+                "curve through nearly every row, which was passed over for too little evidence."
+            )
         if len(distinct := self._distinct()) > 1:
             best = distinct[0].objective
-            agreed = sum(end.objective <= best + SAME for end in self._optima)
+            agreed = sum(abs(end.objective - best) <= SAME for end in self._optima)
             yield (
                 f"The reference's starts disagree: {agreed} of {len(self._optima)} reached the "
                 f"optimum in use, and the next is {distinct[1].objective - best:.2f} lower in log "
@@ -150,7 +152,7 @@ class Reference:
                 f"The reference's tau2 is at its bound: {self.response!r} has almost no noise, or "
                 "lies far from zero with center=False. The D-probabilities depend on that bound."
             )
-        if self.effective_df > self.rows.length / 2:
+        if process.interpolates(self.posterior.logs, self.posterior.problem):
             yield (
                 f"The reference spends {self.effective_df:.0f} effective parameters on "
                 f"{self.rows.length} rows, so it may be fitting noise, and the D-probabilities may "

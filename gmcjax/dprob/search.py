@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.optimize import minimize
 
-from gmcjax.dprob.process import Logs, Problem, objective
+from gmcjax.dprob.process import Logs, Problem, interpolates, objective
 from gmcjax.parallel import Crew
 
 # Bounds on every log. Beyond the upper one, rounding in K can swamp the identity in Q.
@@ -15,6 +15,9 @@ LOWEST, HIGHEST = -10.0, 25.0
 # A descent ends when this many steps have gained less than its tolerance in log evidence.
 PATIENCE, ROUGH, FINE = 4, 1e-3, 1e-9
 MOST_STEPS = 1000
+# Optima that differ by less than SAME in log evidence count as one. Up to RIVAL, odds of 20 to 1,
+# the data cannot tell which is right.
+SAME, RIVAL = 0.1, 3.0
 
 Point = Float[np.ndarray, " free"]
 
@@ -22,13 +25,14 @@ Point = Float[np.ndarray, " free"]
 class Optimum(NamedTuple):
     objective: float
     logs: Logs
-    settled: bool = True
+    settled: bool
+    passed_over: bool = False
 
 
 def search(
     problem: Problem, isotropic: bool, starts: int, seed: int, progress: bool | None
 ) -> list[Optimum]:
-    """Return where each start ends, best first. Only the best is polished to full precision."""
+    """Return where each start ends: first the one to use, which alone is fully polished."""
     inputs = problem.x.shape[1]
     # Which free parameter each log takes.
     source = np.minimum(np.arange(1 + inputs), 1) if isotropic else np.arange(1 + inputs)
@@ -42,8 +46,23 @@ def search(
 
         points = _starts(starts, inputs, seed)[:, : source[-1] + 1]
         ends = sorted((_descend(evaluate, p, ROUGH) for p in points), key=lambda e: e.objective)
-        ends[0] = _descend(evaluate, ends[0].logs, FINE)
-    return [end._replace(logs=end.logs[source]) for end in ends]
+        # At short scales K is nearly diagonal and passes for noise, which gains a little evidence
+        # by chance and makes every linear model look hopeless. So it must win by a clear margin.
+        margin = RIVAL + source[-1]
+        close = [end for end in ends if end.objective < ends[0].objective + margin]
+        smooth = next((e for e in close if not interpolates(e.logs[source], problem)), None)
+        rough = smooth or ends[0]
+        chosen = _descend(evaluate, rough.logs, FINE)
+    # Polishing can slide off a plateau to such a curve.
+    slid = smooth and interpolates(chosen.logs[source], problem)
+    if slid and chosen.objective > rough.objective - margin:
+        chosen = rough
+    others = [
+        end._replace(passed_over=end.objective < rough.objective)
+        for end in ends
+        if end is not rough
+    ]
+    return [end._replace(logs=end.logs[source]) for end in [chosen, *others]]
 
 
 def _starts(count: int, inputs: int, seed: int) -> Float[np.ndarray, "start 1+input"]:
@@ -64,7 +83,7 @@ def _descend(
     path = [0.0]
 
     def scaled(point: Point) -> tuple[float, Point]:
-        value, slope = evaluate(point)
+        value, slope = (first, gradient) if (point == start).all() else evaluate(point)
         if not np.isfinite(value):  # Worse than the start, so that the line search backs off.
             return 1.0, np.zeros_like(point)
         return (value - first) / unit, slope / unit
