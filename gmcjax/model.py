@@ -23,6 +23,7 @@ from gmcjax.storage import PathLike
 
 if TYPE_CHECKING:
     from gmcjax.frugal.nuts import NutsRun
+    from gmcjax.frugal.simulator import CopulaSimulator
 
 JOINT_STATUSES = ("continuous", "mixed", "discrete")
 
@@ -120,6 +121,17 @@ class CopulaModel:
             whole_number("num_chains", num_chains),
             resolve_seed(seed),
         )
+
+    def simulator(self, rows: int | pd.DataFrame) -> "CopulaSimulator":
+        """Return a JAX function of a key and coefficients by name that simulates a dict of columns.
+
+        `rows` is their length, or the observed table, which also supplies any given covariates.
+        """
+        from gmcjax.frugal.simulator import CopulaSimulator
+
+        self._stated("be a simulator")
+        assert self._written is not None
+        return CopulaSimulator(self._written, rows)
 
     def log_prob(self, table: pd.DataFrame) -> Float[np.ndarray, " row"]:
         """Return each row's log likelihood. A value outside its support gives -inf."""

@@ -112,14 +112,19 @@ def hold(stated: Stated, priors: Any) -> tuple[Design, dict[str, dict[int, Any]]
     return design.changed(prune), choices
 
 
-def _read_choices(design: Design, priors: Any) -> dict[str, dict[int, Any]]:
-    if not isinstance(priors, Mapping | None):
-        raise GmcjaxError("priors must be a dict, such as {'Y_loc[X]': dist.Normal(0, 1)}.")
-    places = {p.name: (p, range(len(p.terms))) for p in design.predictors} | {
+def coefficient_places(design: Design) -> dict[str, tuple[Predictor, range]]:
+    """Return the predictor and the terms that each name, "Y_loc" or "Y_loc[X]", stands for."""
+    return {p.name: (p, range(len(p.terms))) for p in design.predictors} | {
         f"{p.name}[{label(term)}]": (p, range(k, k + 1))
         for p in design.predictors
         for k, term in enumerate(p.terms)
     }
+
+
+def _read_choices(design: Design, priors: Any) -> dict[str, dict[int, Any]]:
+    if not isinstance(priors, Mapping | None):
+        raise GmcjaxError("priors must be a dict, such as {'Y_loc[X]': dist.Normal(0, 1)}.")
+    places = coefficient_places(design)
     choices: dict[str, dict[int, Any]] = {}
     # A prior for one term overrides the prior for all the terms of its parameter.
     for key, choice in sorted((priors or {}).items(), key=lambda item: str(item[0]).endswith("]")):
