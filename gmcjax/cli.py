@@ -4,6 +4,7 @@ The work is in `gmcjax.commands`, which loads late so that --help answers at onc
 """
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -33,6 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(user_cache_path("gmcjax") / "jax"))
     os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Windows would write a pipe in its code page.
     return run(argv)
 
 
@@ -87,7 +90,7 @@ def parser() -> argparse.ArgumentParser:
         sub.add_argument(
             "-o",
             "--output",
-            type=Path,
+            type=_path,
             required=bool(output),
             metavar="FILE",
             help=f"write {where}",
@@ -110,7 +113,7 @@ def parser() -> argparse.ArgumentParser:
         help="how many copies; a column 'imputation' numbers them from 1 (default: 10)",
     )
     impute.add_argument(
-        "--fit", type=Path, metavar="FILE", help="use a saved fit; do not fit again"
+        "--fit", type=_path, metavar="FILE", help="use a saved fit; do not fit again"
     )
     impute.add_argument(
         "--unseen",
@@ -139,10 +142,10 @@ def parser() -> argparse.ArgumentParser:
     report = command(
         "report", "write one HTML page about a saved fit", "a page, such as report.html"
     )
-    report.add_argument("fit", type=Path, metavar="FIT", help="a file from 'gmcjax fit'")
+    report.add_argument("fit", type=_path, metavar="FIT", help="a file from 'gmcjax fit'")
 
     simulate = command("simulate", "draw rows from a model with stated margins")
-    simulate.add_argument("spec", type=Path, metavar="SPEC", help="a .toml or .json file")
+    simulate.add_argument("spec", type=_path, metavar="SPEC", help="a .toml or .json file")
     simulate.add_argument(
         "-n", type=_at_least(1), default=1000, help="how many rows (default: 1000)"
     )
@@ -158,10 +161,10 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _add_table(command: argparse.ArgumentParser, what: str = TABLE_HELP) -> None:
-    command.add_argument("table", type=Path, metavar="TABLE", help=what)
+    command.add_argument("table", type=_path, metavar="TABLE", help=what)
     command.add_argument(
         "--spec",
-        type=Path,
+        type=_path,
         metavar="FILE",
         help="what you know of the columns, as .toml or .json; the rest is inferred",
     )
@@ -191,6 +194,11 @@ def _add_run(command: argparse.ArgumentParser) -> None:
         help="the CPU time, roughly, that a run may take",
     )
     add("--sweeps", type=_at_least(1), metavar="N", help="a fixed run (default: until converged)")
+
+
+def _path(text: str) -> Path:
+    """Expand "~" here, so that the check for an overwritten input sees the real file."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib's raises for "~old.csv")
 
 
 def _at_least(least: int) -> Callable[[str], int]:

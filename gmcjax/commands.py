@@ -15,10 +15,11 @@ from gmcjax.errors import GmcjaxError
 from gmcjax.files.formats import FORMATS, format_of
 from gmcjax.files.reading import read_table, with_numbers
 from gmcjax.files.writing import check_writable, write_table
+from gmcjax.memory import check_memory
 from gmcjax.spec.files import read_spec
 from gmcjax.spec.learned import parse_learned
 from gmcjax.storage import replacing
-from gmcjax.tables.schema import Schema
+from gmcjax.tables.schema import Column, Schema
 
 READING = ("encoding", "separator", "decimal", "header_row", "sheet", "missing")
 SAMPLING = ("chains", "components", "budget", "sweeps")
@@ -50,7 +51,7 @@ def impute(arguments: Namespace) -> None:
     spec, output = _spec(arguments), arguments.output
     saved = _saved_fit(arguments, arguments.fit) if arguments.fit else None
     if saved is not None:
-        spec = {c.label: {"levels": c.levels} for c in _mixture(saved).schema.columns}
+        spec = {c.label: _entry_of(c) for c in _mixture(saved).schema.columns}
     table = _table(arguments, spec, keep_text=output is None or format_of(output) == "text")
     if "imputation" in table.columns:
         raise GmcjaxError(
@@ -59,6 +60,9 @@ def impute(arguments: Namespace) -> None:
         )
     if output is not None:
         check_writable(output, len(table) * arguments.m, table)
+    # The copies are held twice: one by one, and stacked.
+    each = max(8 * table.size, table.memory_usage(deep=True).sum())
+    check_memory(2 * arguments.m * int(each), f"{arguments.m:,} copies", "Ask for a smaller -m.")
     seed = _seed(arguments)
     if saved is None:
         tables = _fit_mixture(arguments, table, spec, seed).impute(m=arguments.m, seed=seed)
@@ -80,6 +84,7 @@ def synthesize(arguments: Namespace) -> None:
         rows = arguments.n or len(table)
         if arguments.output is not None:
             check_writable(arguments.output, rows)
+        check_memory(40 * rows * table.shape[1], f"{rows:,} rows", "Ask for a smaller -n.")
         fitted = _fit_mixture(arguments, table, spec, seed := _seed(arguments))
     made = fitted.simulate(rows, seed=seed)
     if hasattr(fitted, "kinds") and (left := fitted.kinds["kind"] == "ignore").any():
@@ -163,10 +168,29 @@ def _states_margins(spec: dict[str, Any] | None) -> bool:
 def _table(
     arguments: Namespace, spec: dict[str, Any] | None, keep_text: bool = False
 ) -> pd.DataFrame:
-    stated = {n: e.get("levels") for n, e in (spec or {}).items() if isinstance(e, dict)}
-    levels = {n: list(map(str, own)) for n, own in stated.items() if isinstance(own, list | tuple)}
-    table = read_table(arguments.table, say, levels=levels, **_given(arguments, *READING))
-    return table if keep_text or format_of(arguments.table) != "text" else with_numbers(table)
+    """Read the table, leaving alone the cells to which the spec gives a meaning."""
+    learned = parse_learned(None if _states_margins(spec) else spec)
+    entries = {str(name): entry for name, entry in learned.columns.items()}
+    levels = {
+        name: list(map(str, entry.censored.marks if entry.censored else entry.levels or ()))
+        for name, entry in entries.items()
+    }
+    labels = [name for name, entry in entries.items() if entry.kind in ("nominal", "ignore")]
+    options = _given(arguments, *READING)
+    table = read_table(arguments.table, say, levels=levels, labels=labels, **options)
+    if keep_text or format_of(arguments.table) != "text":
+        return table
+    return with_numbers(table, [name for name, entry in entries.items() if entry.format])
+
+
+def _entry_of(column: Column) -> dict[str, Any]:
+    """Return as much of a fitted column's spec as bears on reading its cells."""
+    if column.censored and column.censored.marks:
+        return {"censored": {"below": column.censored.below, "marks": column.censored.marks}}
+    if column.kind == "datetime" and column.notation and "%" in (column.notation.pattern or ""):
+        return {"format": column.notation.pattern}
+    stated = not column.inferred and column.kind in ("nominal", "ignore")
+    return {"kind": column.kind if stated else None, "levels": column.levels}
 
 
 def _given(arguments: Namespace, *names: str) -> dict[str, Any]:

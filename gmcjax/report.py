@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from html import escape
 from typing import Any
 
@@ -51,6 +52,10 @@ def write_report(fit: Any, path: PathLike, title: str = "fit", seed: int | None 
 
 def _sections(fit: Any, seed: int) -> Iterator[str]:
     verdict = fit.diagnose()
+    if hasattr(fit, "sweeps"):
+        more = 4 * fit.sweeps
+        remedy = f"Fit again with --sweeps {more} on the command line, or sweeps={more} in Python."
+        verdict = replace(verdict, remedy=remedy)
     lines = "".join(f"<p>{escape(line)}</p>" for line in str(verdict).splitlines())
     yield f'<div class="verdict{" ok" * verdict.ok}">{lines}</div>'
     yield f"<p>Fitted with seed {fit.seed}.</p>"
@@ -70,7 +75,8 @@ def _mixture_sections(fit: Any, seed: int) -> Iterator[str]:
     if fit.table is None:
         yield _heading(
             "Gaps and fills",
-            "This fit was saved without its rows. To plot them too, save it with --keep-rows.",
+            "This fit was saved without its rows. To plot them too, save it with --keep-rows "
+            "on the command line, or rows=True in Python.",
         )
     else:
         yield _plot("Gaps", "Orange cells are missing.", plots.gaps, fit.table)

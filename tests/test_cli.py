@@ -135,6 +135,8 @@ def test_describe_lists_the_kinds(run):
         ("impute t.csv -o nowhere/out.csv", 1, "there is no folder"),
         ("impute t.csv -o out.sav", 1, "must end in .csv"),
         ("impute t.csv -m 20000 -o out.xlsx", 1, "a worksheet holds"),
+        ("impute t.csv -m 10000000000000", 1, "a smaller -m"),
+        ("synthesize t.csv -n 10000000000000", 1, "a smaller -n"),
         ("impute t.csv --spec model.toml", 1, "'dist' states a margin"),
         ("impute t.csv --fit t.csv", 1, "as a saved fit"),
         ("impute t.csv -m 0", 2, "a whole number of 1 or more"),
@@ -150,6 +152,29 @@ def test_a_mistake_gets_a_message_and_leaves_no_file(run, line, code, message):
     assert message in run(line, code).err
     assert sorted(path.name for path in Path().iterdir()) == ["model.toml", "t.csv"]
     assert Path("t.csv").read_text(encoding="utf-8") == CLEAN
+
+
+def test_an_input_is_not_overwritten_through_a_tilde(run, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    assert "would overwrite the input" in run("describe t.csv --output=~/t.csv", 1).err
+
+
+def test_cells_that_the_spec_explains_are_not_reinterpreted(run):
+    Path("t.csv").write_text("lead,day\n1.5,20240131\n-,20240215\n2.5,20240301\n")
+    spec = {"lead": {"censored": {"below": 0.5, "marks": ["-"]}}, "day": {"format": "%Y%m%d"}}
+    Path("spec.json").write_text(json.dumps(spec))
+    rows = [line.split()[:3] for line in run("describe t.csv --spec spec.json").out.splitlines()]
+    assert rows[1:] == [["lead", "continuous", "0"], ["day", "datetime", "0"]]
+
+
+def test_standard_output_is_utf_8(run, monkeypatch):
+    Path("t.csv").write_text("収入\n1.5\n2.5\n", encoding="utf-8")
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(pipe := io.BytesIO(), "cp1252"))
+    assert cli.main(["describe", "t.csv"]) == 0
+    sys.stdout.flush()
+    assert "収入" in pipe.getvalue().decode()
 
 
 def test_the_column_that_numbers_the_copies_never_replaces_a_users(run):

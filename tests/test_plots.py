@@ -125,7 +125,9 @@ class Page(HTMLParser):
 def test_the_report_is_self_contained_and_users_text_stays_text(fit, tmp_path):
     page = Page(fit, tmp_path)
     assert "script" not in page.tags
-    assert {MARKUP, DOLLARS, "datetime", *str(fit.diagnose()).splitlines()} <= set(page.texts)
+    verdict = set(str(fit.diagnose()).splitlines()) - {fit.diagnose().remedy}
+    assert {MARKUP, DOLLARS, "datetime", *verdict} <= set(page.texts)
+    assert any("--sweeps" in text and "sweeps=" in text for text in page.texts)
     prefix = "data:image/svg+xml;base64,"
     images = [
         ElementTree.fromstring(base64.b64decode(s.removeprefix(prefix))) for s in page.sources

@@ -23,10 +23,10 @@ MOST_WORKBOOK_BYTES = 1_000_000_000
 SAMPLE = 20_000
 
 
-def text_grid(path: Path, encoding: str, separator: str | None) -> tuple[pd.DataFrame, str]:
-    """Return the cells of a text file, and its separator."""
-    import clevercsv
-
+def text_grid(
+    path: Path, encoding: str, separator: str | None
+) -> tuple[pd.DataFrame, str, pd.Series]:
+    """Return the cells of a text file, its separator, and how many cells each line has."""
     remedy = "Save it as UTF-8, or name its encoding, such as --encoding cp1252 or utf-16."
     try:
         text = path.read_bytes().decode(encoding).removeprefix("\N{BYTE ORDER MARK}")
@@ -36,12 +36,12 @@ def text_grid(path: Path, encoding: str, separator: str | None) -> tuple[pd.Data
         raise TableError(f"{path} is not {encoding} text: it holds null bytes. {remedy}")
     if hint := re.match(r'"?sep=(.)"?(?=[\r\n])', text):
         text, separator = text[hint.end() :], separator or hint[1]
-    if separator is None:
-        dialect = clevercsv.Detector().detect(text[:SAMPLE], delimiters=list(",;\t|"))
-        separator = getattr(dialect, "delimiter", "") or usual_separator(path)
+    separator = separator or _detect_separator(text[:SAMPLE]) or usual_separator(path)
 
+    widths: dict[int, int] = {}
     rows, chunks, lines = _rows(path, text, separator), [], text.count("\n") + 1
     while chunk := dict(islice(rows, SAMPLE)):
+        widths |= {line: len(row) for line, row in chunk.items()}
         width = max(map(len, chunk.values()))
         if width > MOST_COLUMNS or width * lines > MOST_TEXT_CELLS:
             raise TableError(
@@ -50,7 +50,20 @@ def text_grid(path: Path, encoding: str, separator: str | None) -> tuple[pd.Data
             )
         padded = [row + [None] * (width - len(row)) for row in chunk.values()]
         chunks.append(pd.DataFrame(padded, list(chunk), dtype="string"))
-    return pd.concat(chunks or [pd.DataFrame()]).astype("string"), separator
+    return pd.concat(chunks or [pd.DataFrame()]).astype("string"), separator, pd.Series(widths)
+
+
+def _detect_separator(sample: str) -> str:
+    import clevercsv
+
+    # Decimal commas under names such as "weight, kg" make commas look as regular as semicolons.
+    lines = re.sub(r'"[^"]*"', "", sample).splitlines()
+    lines = [line for line in lines[: -1 if len(sample) == SAMPLE else None] if line]
+    for mark in ";\t":
+        if len(counts := {line.count(mark) for line in lines}) == 1 and 0 not in counts:
+            return mark
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t|"))
+    return getattr(dialect, "delimiter", "")
 
 
 def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str | None]]]:
@@ -64,7 +77,8 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str
     except csv.Error as error:
         raise TableError(
             f"{path}, line {start}: {error}. Look there for a quotation mark that is not closed, "
-            "or has text after it. One inside a quoted cell must be doubled."
+            "or has text after it. One inside a quoted cell must be doubled. "
+            f"If the cells are not separated by {separator!r}, give --separator."
         ) from error
 
 

@@ -113,7 +113,10 @@ def _texts(cells: pd.Series) -> list[str]:
 
 def _check_header(path: Path, header: pd.Series, body: pd.DataFrame) -> None:
     """Refuse data where the names should be, or a second row of names or units as data."""
+    # Survey tools write up to two more rows of labels under the names.
     numeric = _numeric_columns(body.iloc[1:], least=2)
+    if not numeric and len(later := _numeric_columns(body.iloc[2:], least=5)) > 1:
+        numeric = later
     first = _texts(body.iloc[0][numeric])
     # Dashes stand for "no unit" or rule the names off, unless the table uses them for gaps.
     top = body.iloc[0].dropna().astype(str)

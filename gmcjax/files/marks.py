@@ -22,12 +22,14 @@ def tidy(
     decimal: str | None,
     missing: Collection[str],
     levels: Mapping[str, Collection[str]],
+    labels: Collection[str],
     say: Say,
 ) -> pd.DataFrame:
     """Return the table with its gaps missing and its numbers written with a decimal point.
 
     `missing` lists texts that mean a gap in any column. Unless it holds "", so do the marks that
     the file uses among its numbers, except where a column has them in `levels` or has blank cells.
+    The columns in `labels` hold no quantities, so their cells keep their spelling.
     """
     guessing, blanks = "" not in missing, table.isna().any().to_numpy()
     table = table.mask(table.isin(list(missing)))
@@ -45,17 +47,18 @@ def tidy(
         if texts[j] or len(marks[j]) < table.iloc[:, j].nunique()
         for mark in marks[j]
     }
-    certain = {next(iter(found)) for found in readings.values() if len(found) == 1}
+    quantities = [found for j, found in readings.items() if table.columns[j] not in labels]
+    certain = {next(iter(found)) for found in quantities if len(found) == 1}
 
     for j, name in enumerate(table.columns):
         cells, gaps = table.iloc[:, j], marks[j]
-        if j in readings:
+        if j in readings and name not in labels:
             point = _decimal_mark(path, name, readings[j], certain, separator, decimal)
             if changes := readings[j][point]:
                 cells = cells.map(changes).fillna(cells).astype(cells.dtype)
                 example = next(iter(changes.items()))
                 say(f"Column {name!r}: read {example[0]} as {example[1]}, and others likewise.")
-        elif gaps:
+        elif gaps and j not in readings:
             gaps = gaps & habits if guessing and not blanks[j] else set()
             if gaps:
                 say(
@@ -101,6 +104,8 @@ def _readings(texts: list[str], values: int) -> Readings:
         return {".": {}, ",": {}} if all(map(spelling.looks_dated, dated)) else {}
     if not set("".join(texts)) - set("0123456789.-+eE") and any(map(_needs_point, texts)):
         return {".": {}}
+    if any(map(spelling.is_choices, texts)):
+        return {}
     readings: Readings = {}
     counts = {}
     for point in ".,":

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from gmcjax.arguments import listing
 from gmcjax.errors import TableError
 from gmcjax.files import grids, marks
 from gmcjax.files.formats import format_of
@@ -27,10 +28,12 @@ def read_table(
     sheet: str | None = None,
     missing: Collection[str] = (),
     levels: Mapping[str, Collection[str]] | None = None,
+    labels: Collection[str] = (),
 ) -> pd.DataFrame:
     """Return a file's table, and `say` what was skipped or reinterpreted.
 
-    The cells of a text file stay text, so that they can be written back as they were.
+    The cells of a text file stay text, so that they can be written back as they were. `levels`
+    has, by column, texts that are never gaps, and `labels` names columns that hold no quantities.
     """
     form = format_of(path)
     for option, given, forms in [
@@ -44,13 +47,25 @@ def read_table(
     if form == "parquet":
         return marks.without_codes(_read_parquet(path), missing)
     if form == "excel":
-        grid, separator = grids.sheet_grid(path, sheet, say), ""
+        table, separator = find_table(path, grids.sheet_grid(path, sheet, say), header_row, say), ""
     else:
-        grid, separator = grids.text_grid(path, encoding, separator)
-    table = find_table(path, grid, header_row, say)
-    table = marks.tidy(path, table, separator, decimal, missing, levels or {}, say)
+        grid, separator, widths = grids.text_grid(path, encoding, separator)
+        table = find_table(path, grid, header_row, say)
+        _say_splitting(table, widths[table.index], say)
+    table = marks.tidy(path, table, separator, decimal, missing, levels or {}, labels, say)
     table = marks.without_codes(table, missing)
     return table.convert_dtypes() if form == "excel" else table
+
+
+def _say_splitting(table: pd.DataFrame, widths: pd.Series, say: Say) -> None:
+    if table.shape[1] == 1:
+        if " " in table.columns[0]:
+            say("Read one column. If spaces separate the cells, add --separator ' '.")
+    elif len(short := widths.index[widths < table.shape[1]]):
+        say(
+            f"Some rows have fewer cells than there are columns: line {listing(short)}. Their "
+            "last columns are taken for gaps. Check that no separator is missing earlier on."
+        )
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
@@ -63,13 +78,18 @@ def _read_parquet(path: Path) -> pd.DataFrame:
         raise TableError(f"{path} cannot be read as Parquet: {error} Save it again.") from error
     if isinstance(table.index, pd.RangeIndex) and table.index.name is None:
         return table
-    return table.reset_index(allow_duplicates=True)
+    # Row labels with no name are called as in a text file, which marks them as identifiers.
+    names = [f"Unnamed: {i}" if name is None else name for i, name in enumerate(table.index.names)]
+    return table.reset_index(allow_duplicates=True, names=names)
 
 
-def with_numbers(table: pd.DataFrame) -> pd.DataFrame:
-    """Return the table of a text file with its plain numbers as numbers. Codes stay text."""
+def with_numbers(table: pd.DataFrame, dates: Collection[str] = ()) -> pd.DataFrame:
+    """Return the table of a text file with its plain numbers as numbers.
+
+    Codes stay text, and so do the columns in `dates`, which may be spelled 20241231.
+    """
     table = table.copy()
-    for j in np.flatnonzero(table.dtypes == "string"):
+    for j in np.flatnonzero((table.dtypes == "string") & ~table.columns.isin(dates)):
         for pattern, dtype in [(_WHOLE, "Int64"), (_NUMBER, "Float64")]:
             if table.iloc[:, j].dropna().str.fullmatch(pattern).all():
                 table.isetitem(j, table.iloc[:, j].astype(dtype))

@@ -84,7 +84,8 @@ class Column:
         low, high = self.notation.for_cells(self.where, cells).read(cells)
         below, above, marks = self.censored or Censored()
         if marks:
-            marked = cells.isin(marks).to_numpy(bool)
+            codes, values = distinct(cells)
+            marked = np.append(locate(values, marks) != UNSEEN, False)[codes]
             low[marked], high[marked] = -np.inf, below
         if (unreadable := np.isnan(low)).any():
             what = "a number" if self.notation.scale == "number" else "a date or time"

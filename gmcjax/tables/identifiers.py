@@ -17,7 +17,13 @@ _OWNERS = f"{_PEOPLE}|resp|student|member|case|row|hh|household|record"
 _ID = re.compile(
     rf"id( .*)?|(.* )?(id|uuid|guid|identifier|mrn|seqn|({_OWNERS})id)|unnamed( \d+)?"
     rf"|{_PEOPLE}|({_OWNERS}) ?(number|no|nr|code|key)"
+    rf"|id(no|nr|num|number|code|{_OWNERS})|uid|pid|row ?names?"
 )
+_PERSON = re.compile(
+    rf"({_PEOPLE}|resp|student|member) ?(id|number|no|nr)|ssn|mrn"
+    rf"|(?!subject name)(first|last|full|sur|fore|given|{_PEOPLE}|student|member) ?name"
+)
+_COUNTER = re.compile(r"obs|observation|case|record|row|index|idx|seq|no|nr")
 _CONTACT = re.compile(
     r"(.* )?(ssn|e ?mail|(tele)?phone|mobile|passport|iban|account|card|serial|zip|post(al)?)"
     r"( ?(number|num|no|nr|code))?"
@@ -46,6 +52,16 @@ def named_as_code(label: str, numbers: Numbers | None = None) -> bool:
     if not (numbers == np.round(numbers)).all():
         return False
     return bool(_ID.fullmatch(words) or (_CONTACT.fullmatch(words) and numbers.min() >= 500))
+
+
+def names_a_person(label: str) -> bool:
+    """Tell whether a name marks an identifier even in a study of two or three people."""
+    return bool(_PERSON.fullmatch(_words(label)))
+
+
+def named_as_counter(label: str) -> bool:
+    """Tell whether serial numbers under this name are row numbers, whatever they trend with."""
+    return bool(_COUNTER.fullmatch(_words(label)))
 
 
 def why_not_categories(

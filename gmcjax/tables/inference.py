@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Int
 
 from gmcjax.arguments import listing
 from gmcjax.errors import SpecError, TableError
@@ -36,6 +37,8 @@ def infer_column(name: Any, label: str, cells: pd.Series, entry: Entry) -> Colum
     numeric = entry.kind in NUMERIC_KINDS or any(
         [entry.bounds, entry.censored is not None, entry.format]
     )
+    if not stated and not numeric and identifiers.names_a_person(label):
+        return ignored(column, "its name marks an identifier")
     try:
         codes, values = distinct(cells)
     except (TypeError, NotImplementedError):
@@ -47,6 +50,11 @@ def infer_column(name: Any, label: str, cells: pd.Series, entry: Entry) -> Colum
         return _with_stated_levels(column, cells, entry.levels)
     categorical = isinstance(cells.dtype, pd.CategoricalDtype)
     if categorical and not numeric and (cells.cat.ordered or stated):
+        # R and Stata also order the levels of identifiers.
+        texts = isinstance(values[0], str) and len(values) > MOST_INFERRED_GRADES
+        suspect = not stated and (texts or identifiers.named_as_code(label))
+        if suspect and (reason := _why_not_categories(label, codes, values)):
+            return ignored(column, reason)
         kind = "ordinal" if cells.cat.ordered else "nominal"
         return _levelled(column, cells, cells.cat.categories.tolist(), kind, "ordered categories")
     if numeric or not categorical:
@@ -57,11 +65,8 @@ def infer_column(name: Any, label: str, cells: pd.Series, entry: Entry) -> Colum
                 f"{column.where}: the spec makes it numeric, but it holds {values[0]!r:.80}. "
                 "Give it the kind 'nominal', or 'ordinal' with its 'levels'."
             )
-    if not stated:
-        counts = np.bincount(codes[codes >= 0])
-        named = identifiers.named_as_code(label)
-        if reason := identifiers.why_not_categories(values, counts, len(cells), named):
-            return ignored(column, reason)
+    if not stated and (reason := _why_not_categories(label, codes, values)):
+        return ignored(column, reason)
     if entry.kind == "ordinal" and {form_of(value) for value in values} != {"flag"}:
         raise SpecError(
             f"{column.where}: the order of {listing(map(repr, values))} is not known. "
@@ -69,6 +74,13 @@ def infer_column(name: Any, label: str, cells: pd.Series, entry: Entry) -> Colum
         )
     levels = cells.cat.categories.tolist() if categorical else sorted(values, key=str)
     return _levelled(column, cells, levels, "nominal", "categories with no order")
+
+
+def _why_not_categories(
+    label: str, codes: Int[np.ndarray, " row"], values: list[Any]
+) -> str | None:
+    counts, named = np.bincount(codes[codes >= 0]), identifiers.named_as_code(label)
+    return identifiers.why_not_categories(values, counts, len(codes), named)
 
 
 def _unusable(column: Column, entry: Entry, reason: str) -> Column:
@@ -90,7 +102,7 @@ def _notation(column: Column, values: list[Any], entry: Entry, numeric: bool) ->
     scales = {scale_of(form) for form in forms - {"text"}}
     if len(scales) > 1 or None in scales:
         return None
-    if not numeric and any(map(spelling.is_padded, texts)):
+    if not numeric and any(spelling.is_padded(t) or spelling.is_choices(t) for t in texts):
         return None
 
     style = spelling.number_style(texts)
@@ -188,6 +200,8 @@ def _from_numbers(
         return _levelled(column, cells, levels, "nominal", "its name marks codes")
     if plain and not numeric and len(values) <= 3 * MOST_INFERRED_GRADES:
         levels = _sorted_levels(column, values)
+        if len(exact) < seen and len(np.unique(exact)) < 2:
+            return _levelled(column, cells, levels, "ordinal", "ranges of numbers")
         if _is_graded(exact, len(levels), seen):
             return _levelled(column, cells, levels, "ordinal", "a few numbers, often repeated")
     column = _on_its_scale(column, cells, entry, low, high)
@@ -234,10 +248,10 @@ def _on_its_scale(
     counted = scale == "number" and step == 1 and natural
     if entry.kind == "count" and not counted:
         _refuse_as_count(column, cells, low)
-    if entry.kind == "datetime" and scale == "number":
+    if (entry.kind == "datetime" or entry.format) and scale == "number":
         raise TableError(
             f"{column.where}: the spec makes it a datetime, but it holds numbers. "
-            "Convert them with pandas.to_datetime, or make it continuous."
+            "Convert them to dates, or to text that 'format' describes, or make it continuous."
         )
     if scale in ("instant", "period", "clock"):
         kind, reason = "datetime", "dates or times"

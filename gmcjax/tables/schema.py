@@ -77,8 +77,8 @@ class Schema:
                 columns[j] = replace(columns[j], rules=tuple(rules))
         spoken_for = {j for j, e in enumerate(entries) if e != Entry()}
         for j in _serial_numbers(table, columns, spoken_for.union(skips.parents_first(columns))):
-            columns[j] = ignored(columns[j], "row or serial numbers that predict no measurement")
-        for caution in cautions(columns, len(table)):
+            columns[j] = ignored(columns[j], "row or serial numbers")
+        for caution in cautions(columns, table):
             warnings.warn(caution, GmcjaxWarning, stacklevel=2)
         return cls(tuple(columns), tuple(table.columns.names))
 
@@ -277,4 +277,9 @@ def _serial_numbers(table: pd.DataFrame, columns: list[Column], keep: set[int]) 
         if j not in keep and identifiers.looks_serial(columns[j].label, numbers(j))
     ]
     others = [j for j in measured if j not in suspects]
-    return [j for j in suspects if not identifiers.predicts_any(numbers(j), map(numbers, others))]
+    return [
+        j
+        for j in suspects
+        if identifiers.named_as_counter(columns[j].label)
+        or not identifiers.predicts_any(numbers(j), map(numbers, others))
+    ]

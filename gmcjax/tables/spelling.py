@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import pairwise
+from string import ascii_lowercase
 from typing import NamedTuple
 
 import pandas as pd
@@ -18,7 +20,8 @@ PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 # "None" is left out: in a column of numbers it as often means zero.
 _GAP_MARKS = {"", ".", "..", "-", "--", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat"}
-_GAP_MARKS |= {"null", "\\n", "\N{EN DASH}", "\N{EM DASH}"}
+_GAP_MARKS |= {"null", "\\n", "\N{EN DASH}", "\N{EM DASH}", "missing", "#null!"}
+_GAP_MARKS |= {f".{letter}" for letter in ascii_lowercase}  # Stata's and SAS's.
 _SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _NUMBERS = {
     point: re.compile(
@@ -31,6 +34,7 @@ _NUMBERS = {
     for point, other in (".,", ",.")
 }
 _PADDED = re.compile(r"0\d+|\+\d{7,}")
+_CHOICES = re.compile(r"\d\d?(,\d\d?){2,}")
 
 _DAYS = [
     *(sep.join(("%Y", "%m", "%d")) for sep in "-/."),
@@ -100,6 +104,11 @@ def is_padded(text: str) -> bool:
     return _PADDED.fullmatch(text.strip()) is not None
 
 
+def is_choices(text: str) -> bool:
+    """Tell a list of ticked answers, such as 1,2,4. In its column, 1,2 is no decimal either."""
+    return _CHOICES.fullmatch(text) is not None
+
+
 def match_number(text: str, point: str) -> re.Match[str] | None:
     return _NUMBERS[point].fullmatch(text.strip())
 
@@ -158,7 +167,19 @@ def date_pattern(where: str, texts: Sequence[str]) -> str | None:
                 f"first. Write dates as 2024-12-31, or give the column "
                 f'{{"format": "{best}"}} or {{"format": "{rival}"}} in the spec.'
             )
+    if "%y" in best:
+        _check_century(where, readings[best], best)
     return best
+
+
+def _check_century(where: str, dates: pd.DatetimeIndex, pattern: str) -> None:
+    """Refuse two-digit years that lie closer together if some move by a century."""
+    years = sorted(set(dates.dropna().year))
+    if years and any(b - a > years[0] + 100 - years[-1] for a, b in pairwise(years)):
+        raise TableError(
+            f"{where}: its two-digit years would be read as {years[0]} to {years[-1]}. Write all "
+            f'four digits, or give the column {{"format": "{pattern}"}} in the spec to accept this.'
+        )
 
 
 def _fits(text: str, pattern: str) -> bool:

@@ -77,6 +77,8 @@ def test_another_encoding_is_named_not_guessed(read, encoding):
         (CLEAN.partition("\n")[2], "line 1: '007' looks like data"),
         (CLEAN.replace("007", ",,EUR,%\n007"), "line 2: 'EUR' stands above numbers"),
         (CLEAN.replace("007", ",,-,-\n007"), "line 2: '-' stands above numbers"),
+        ("a,b\nAge?,Pay?\nQID1,QID2\n" + "3,4\n" * 5, "line 2: 'Age.' stands above numbers"),
+        ('"a" "b"\n1 "x"\n2 "y"\n', "--separator"),
         (CLEAN.replace("Zürich", "Zürich, CH"), "line 2: '0.5' is in column 5, which has no name"),
         (CLEAN.replace("Zürich", '"Zürich'), "line 2: .* quotation mark"),
         (CLEAN + "Total,,2237,4.5\n", "line 6: 'Total' looks like a row of totals"),
@@ -89,6 +91,23 @@ def test_another_encoding_is_named_not_guessed(read, encoding):
 def test_a_file_that_would_mislead_is_refused(read, text, message):
     with pytest.raises(TableError, match=message):
         read(text)
+
+
+def test_commas_in_the_names_and_the_numbers_are_not_the_separator(read):
+    table, _ = read("weight, kg;height, m\n70,5;1,80\n80,5;1,75\n66,1;1,60\n")
+    assert table.iloc[0].to_dict() == {"weight, kg": "70.5", "height, m": "1.80"}
+
+
+def test_doubtful_splitting_is_reported(read):
+    assert "fewer cells than there are columns: line 4." in read(SAME["short row"])[1]
+    assert "--separator ' '" in read("a b\n1.5 x\n2.5 y\n")[1]
+    assert not read(CLEAN)[1]
+
+
+def test_commas_and_points_in_labels_stay(read):
+    table, _ = read("ticked;code\n1,2;1.100\n2,3;2.100\n1,2,3;NA\n", labels=["code"])
+    assert table["ticked"].tolist() == ["1,2", "2,3", "1,2,3"]
+    assert table["code"].dropna().tolist() == ["1.100", "2.100"]
 
 
 def test_options_settle_what_is_ambiguous(read):
@@ -225,6 +244,7 @@ def test_parquet_keeps_long_integers_and_its_index(read):
     got, _ = read(table.rename_axis("key").to_parquet(), "t.parquet")
     assert got.iloc[0, :2].tolist() == ["a", 2**62 + 1]
     assert got["x"].isna().tolist() == [True, False]
+    assert read(table.to_parquet(), "t.parquet")[0].columns[0] == "Unnamed: 0"
 
 
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.sav"])

@@ -14,6 +14,9 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from gmcjax import TableError
 from tests.tables.filling import completed, draws, infer, reloaded
 
+# Empty text is among the levels here on purpose.
+pytestmark = pytest.mark.filterwarnings("ignore:Empty text counts as a level")
+
 START = dt.datetime(2021, 3, 1)
 
 

@@ -51,6 +51,10 @@ def test_the_penguins_need_no_spec():
         (pd.date_range("2020-01-01", periods=ROWS), "datetime"),
         (pd.date_range("2020-01-01", periods=ROWS).strftime("%m/%d/%y"), "datetime"),
         ([7] * ROWS, "constant"),
+        (RNG.choice(["<5", ">=5"], ROWS), "binary"),
+        (RNG.choice(["1", "2", "3", "#NULL!", ".a", "Missing"], ROWS), "ordinal"),
+        (RNG.choice([*"1234", "1,2", "1,3", "2,3", "2,4", "1,2,3"], ROWS), "nominal"),
+        (pd.date_range("1990-01-13", periods=ROWS, freq="45D").strftime("%d/%m/%y"), "datetime"),
     ],
 )
 def test_kinds_are_inferred_through_gaps(values, kind):
@@ -82,6 +86,13 @@ IDENTIFIERS = {
     "reply": ["ok"] * 170 + [f"secret remark {i}" for i in range(30)],
     "why": ["ok"] * 197 + [f"a secret that only person {i} would write" for i in range(3)],
     "nested": [["secret"]] * ROWS,
+    "patient_name": [f"secret{i % 3}" for i in range(ROWS)],
+    "MRN": np.repeat([70_001, 70_002], 100),
+    "last name": ["secret"] * ROWS,
+    "idno": np.argsort(np.argsort(NOISE)) * 7 + 70_001,
+    "obs": np.argsort(np.argsort(NOISE)) + 70_001,
+    "ordered": pd.Categorical([f"secret{i}" for i in range(ROWS)], ordered=True),
+    "plot_id": pd.Categorical(np.repeat(np.arange(70_001, 70_021), 10), ordered=True),
 }
 
 
@@ -194,6 +205,8 @@ def test_levels_have_a_limit():
         ([*[f"{i}%" for i in range(20)], "0.5"], {}, "'0.5' .* is not a number"),
         ([f"2024-01-{i}" for i in range(10, 33)], {}, "'2024-01-32' .* is not a date"),
         (["01/02/2024", "03/04/2024"], {}, "the day or the month first"),
+        (["13/02/55", "13/02/65", "13/02/75"], {}, "read as 1975 to 2065"),
+        ([20240131, 20240215], {"format": "%Y%m%d"}, "it holds numbers"),
         ([None, None], {"kind": "count"}, "nothing is observed"),
         ([1, 2.5], {"kind": "count"}, r"2.5 \(row 1\) is not a whole number"),
         (["a", "b"], {"kind": "continuous"}, "the spec makes it numeric"),
@@ -221,6 +234,33 @@ def test_what_is_no_table_or_no_column_is_refused():
         infer(pd.DataFrame({"x": []}))
     with pytest.raises(SpecError, match="Did you mean 'Age'"):
         infer(pd.DataFrame({"Age": [1, 2]}), {"age": "count"})
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "message"),
+    [
+        (["a", "b", ""] * 5, "nominal", "Empty text counts as a level.*'x'"),
+        ([*NOISE, -999, -999], "continuous", "'x': -999, in 2 cells"),
+        ([*range(18, 90), -9, -9], "continuous", "'x': -9, in 2 cells"),
+        (["1", "2", "3", "99"] * 5, "ordinal", "'x': 99, in 5 cells"),
+        ([20240131, 20240215, 20231201], "count", "'x'.* look like dates"),
+    ],
+)
+def test_cells_that_may_not_mean_what_they_say_are_pointed_out(cells, kind, message):
+    with pytest.warns(GmcjaxWarning, match=message):
+        infer(pd.DataFrame({"x": cells}))
+    infer(pd.DataFrame({"x": cells}), {"x": kind})
+
+
+def test_a_99_among_its_neighbours_is_no_code():
+    assert kinds(pd.DataFrame({"age": [*range(18, 90), 99, 99]})) == {"age": "count"}
+
+
+@pytest.mark.parametrize("cells", [[1.5, 999.0, 2.5], ["1.5", "999.0", "2.5"]])
+def test_a_mark_of_censoring_can_be_a_number(cells):
+    table = pd.DataFrame({"x": cells})
+    schema = infer(table, {"x": {"censored": {"below": 0.5, "marks": [999]}}})
+    assert schema.encode(table).high[:, 0].tolist() == [1.5, 0.5, 2.5]
 
 
 @pytest.mark.parametrize("twin", ["MÜNCHEN", "München ", "München.", "Mu\u0308nchen"])
