@@ -11,6 +11,7 @@ import sys
 import time
 import warnings
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -32,7 +33,7 @@ def ozone_peer() -> str:
     y = table.pop("O3").to_numpy(float)
     x, n = ((table - table.min()) / (table.max() - table.min())).to_numpy(), len(y)
     kernel = y.var() * kernels.RBF(np.ones(8)) + kernels.WhiteKernel(y.var())
-    fit = GaussianProcessRegressor(kernel, n_restarts_optimizer=3, random_state=0).fit(x, y)
+    fit = GaussianProcessRegressor(kernel, n_restarts_optimizer=2, random_state=0).fit(x, y)
     eye = np.eye(n)
     h = eye - np.linalg.inv(fit.kernel_(x) / fit.kernel_.k2.noise_level)
     rate, log_det, scores = y @ (y - h @ y) / 2, np.linalg.slogdet(eye + h)[1], []
@@ -65,10 +66,13 @@ CASES = {
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--here"]:
+        import_module("sklearn.gaussian_process" if "peer" in sys.argv[2] else "gmcjax.dprob")
+        imports = time.process_time()
         answer, seconds = CASES[sys.argv[2]](), time.process_time()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         megabytes = peak * (1 if sys.platform == "darwin" else 1024) / 1e6
-        print(f"{sys.argv[2]}: {seconds:.2f} s of CPU, {megabytes:.0f} MB; {answer}")
+        cost = f"{seconds:.2f} s of CPU ({imports:.2f} s for imports), {megabytes:.0f} MB"
+        print(f"{sys.argv[2]}: {cost}; {answer}")
     else:
         for case in sys.argv[1:] or CASES:
             subprocess.run([sys.executable, __file__, "--here", case], check=True)

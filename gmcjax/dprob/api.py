@@ -77,8 +77,8 @@ def fit_reference(
         jitter: An addition to the kernel's diagonal, as a multiple of the noise variance.
         tau2, lambda2: Hyperparameters to use instead of a search. lambda2 is one number, or a
             list or dict with one for each predictor, on a scale where its range is 1.
-        starts: The number of starts of the search, 4 by default.
-        seed: Draws the starts after the third. It is 0 by default, and None draws a fresh one.
+        starts: The number of starts of the search. The default 3 are fixed; any more are random.
+        seed: Draws the random starts. None draws a fresh seed and records it.
     """
     frames.check_table(table, response)
     names = frames.choose_predictors(table, response, predictors)

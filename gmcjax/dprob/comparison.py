@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from gmcjax.arguments import listing, whole_number
+from gmcjax.arguments import listing, resolve_seed, whole_number
 from gmcjax.dprob import frames
 from gmcjax.dprob.candidates import Candidates, Numbers
 from gmcjax.dprob.design import Rows, Vector, check_varies, columns_in
@@ -80,14 +80,16 @@ class Comparison:
         return pd.Series(mean, new.index, name=self.response)
 
     def holdout(
-        self, train: Any = 0.5, *, seed: int | None = 0, progress: bool | None = None
+        self, train: Any = 0.5, *, seed: int | None = None, progress: bool | None = None
     ) -> pd.DataFrame:
         """Refit on some rows, and return root mean squared errors on the others.
 
         `train` is a share of the rows to draw, a boolean mask, an Index of row labels, or
         positions. Under `rmse`, the best models and the weights come from the training rows.
         Under `rmse_preselected` they are this comparison's, which has seen the test rows.
+        The answer's `.attrs` has the `seed` and the positions of the `train` rows.
         """
+        seed = resolve_seed(seed)
         inside, outside = frames.split(self._index, train, seed)
         known, unseen = self._rows.take(inside), self._rows.take(outside)
         check_varies("The training rows", self.response, known.values[self.response])
@@ -103,7 +105,9 @@ class Comparison:
             return np.hypot.reduce(misses, axis=1) / np.sqrt(unseen.length)
 
         methods = pd.Index(["best1", "best2", "average1", "average2", "reference"], name="method")
-        return pd.DataFrame({"rmse": errors(refit), "rmse_preselected": errors(self)}, methods)
+        answer = pd.DataFrame({"rmse": errors(refit), "rmse_preselected": errors(self)}, methods)
+        answer.attrs = {"seed": seed, "train": inside.tolist()}
+        return answer
 
     def __repr__(self) -> str:
         head = f"{len(self):,} linear models of {self.response!r} on {self._rows.length:,} rows"

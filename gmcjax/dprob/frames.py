@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from gmcjax.arguments import resolve_seed, suggest
+from gmcjax.arguments import suggest
 from gmcjax.dprob.design import Rows, check_varies
 from gmcjax.dprob.options import number
 from gmcjax.errors import GmcjaxError, TableError
@@ -93,13 +93,13 @@ def _locate(table: Any, names: list[Any], role: str) -> list[int]:
 
 
 def split(
-    index: pd.Index, train: Any, seed: int | None
+    index: pd.Index, train: Any, seed: int
 ) -> tuple[Int[np.ndarray, " train"], Int[np.ndarray, " test"]]:
     """Return the positions of the training rows and of the others."""
     count = len(index)
     if isinstance(train, Real):
         size = round(count * number("train, as a share of the rows,", train, below=1))
-        train = np.random.default_rng(resolve_seed(seed)).permutation(count)[:size]
+        train = np.random.default_rng(seed).permutation(count)[:size]
     elif isinstance(train, pd.Index):
         if not index.is_unique or not train.isin(index).all():
             raise GmcjaxError("train: an Index must hold unique row labels of the table.")

@@ -13,7 +13,7 @@ from gmcjax.errors import GmcjaxError
 
 DEFAULTS = {
     **{"isotropic": False, "a": 0.0, "b": 0.0, "jitter": 0.0},
-    **{"tau2": None, "lambda2": None, "starts": 4, "seed": 0},
+    **{"tau2": None, "lambda2": None, "starts": 3, "seed": None},
 }
 MOST_STARTS = 1000
 MOST_TAU2 = 1e12  # Rounding in K is then a ten-thousandth of the noise.

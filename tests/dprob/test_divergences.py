@@ -85,11 +85,12 @@ def test_nearly_collinear_columns_keep_their_digits():
     assert_allclose(rows[["kl1", "kl2"]], kl, rtol=0, atol=1e-7)  # Rounding over 1e-4 squared.
 
 
-def test_order_units_and_origin_do_not_matter():
+@pytest.mark.parametrize("options", [{}, {"starts": 6, "seed": 0, "g": 20}])
+def test_order_units_and_origin_do_not_matter(options):
     table = random_table(4)
     other = (table * [1e9, -1e-9, 3, 1e-6] + [1e11, 0, -7, 1e-2])[["x2", "y", "x0", "x1"]]
     before = other.copy()
-    first, second = (gx.dprob.compare(t, "y").table for t in (table, other))
+    first, second = (gx.dprob.compare(t, "y", **options).table for t in (table, other))
     assert list(map(set, first["predictors"])) == list(map(set, second["predictors"]))
     # A search that is level to 1e-9 fixes the hyperparameters to about its square root.
     assert_allclose(first.iloc[:, 1:5], second.iloc[:, 1:5], rtol=1e-4)
