@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gmcjax.arguments import resolve_seed, whole_number
@@ -11,7 +12,8 @@ from gmcjax.errors import ConvergenceWarning
 from gmcjax.gmc.fit import GMCFit
 from gmcjax.gmc.options import Options
 from gmcjax.gmc.preparing import prepare
-from gmcjax.gmc.products import Imputations
+from gmcjax.gmc.products import Imputations, check_tables
+from gmcjax.gmc.verdict import too_few_draws
 from gmcjax.parallel import Crew
 from gmcjax.spec.learned import parse_learned
 from gmcjax.tables.schema import Schema
@@ -52,9 +54,10 @@ def fit_gmc(
         chains = chains.run(chains.first_stage(first), crew)
         fit = GMCFit.of(schema, table, chains)
         most = min(int(settings.budget / (chains.cost * settings.chains)), MOST_SWEEPS)
+        most = 0 if too_few_draws(settings) else most
         while settings.sweeps is None and not fit.diagnose().ok:
             if (more := min(chains.done, most - chains.done)) < chains.done / 4:
-                message = f"The run ended at its budget, after {chains.done:,} sweeps."
+                message = f"The run ended, within its budget, after {chains.done:,} sweeps."
                 warnings.warn(f"{message} {fit.diagnose()}", ConvergenceWarning, stacklevel=2)
                 break
             chains = chains.run(chains.next_stage(more), crew)
@@ -73,4 +76,5 @@ def impute(
 ) -> Imputations:
     """Fit, as `fit_gmc` does, and return `m` completed tables. Their `.fit` is the fit."""
     m = whole_number("m", m)
+    check_tables(m, np.size(table))
     return fit_gmc(table, spec, seed, progress=progress, **options).impute(m=m, progress=progress)

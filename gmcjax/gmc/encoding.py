@@ -55,14 +55,19 @@ class Encoding:
         utilities = [j for j, choice in self.choices.items() for _ in choice.levels[1:]]
         return np.array([*self.margins, *utilities], int)
 
-    def cells(self, low: Matrix, high: Matrix, law: LatentMixture | None = None) -> Cells:
+    def cells(
+        self, low: Matrix, high: Matrix, law: LatentMixture | None = None, adjust: bool = True
+    ) -> Cells:
         """Return the cells, not yet in blocks. One draw's `law` places values out of range."""
         n, d = len(low), len(self.owner)
         bounds = np.tile(np.array([-FAR, FAR], np.float32)[:, None, None], (1, d, n))
         for i, (j, margin) in enumerate(self.margins.items()):
-            scores = margin.to_scores(
-                low[:, j], high[:, j], law.adjustment(i) if law else UNADJUSTED
+            adjustment = law.adjustment(i) if law else UNADJUSTED
+            scores = np.array(
+                margin.to_scores(low[:, j], high[:, j], adjustment if adjust else UNADJUSTED)
             )
+            if not adjust:
+                scores = adjustment.unadjust(scores)
             bounds[:, i] = np.clip(scores, -FAR, FAR)
         outcome = np.zeros((d, n), np.int8)
         owns = self.owner == np.array(list(self.choices), int)[:, None]

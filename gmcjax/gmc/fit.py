@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 from jaxtyping import Int
-from scipy.special import ndtr
 
-from gmcjax.arguments import resolve_seed, suggest, whole_number
+from gmcjax.arguments import resolve_seed, whole_number
 from gmcjax.diagnostics import Diagnosis
 from gmcjax.errors import GmcjaxError
 from gmcjax.gmc import quantities, verdict
+from gmcjax.gmc.cdfs import MarginDraws, margin_draws
 from gmcjax.gmc.chains import Chains
-from gmcjax.gmc.given import given_table, with_given
+from gmcjax.gmc.given import given_table, refuse_unobserved_levels, with_given
 from gmcjax.gmc.implied import bin_cuts
 from gmcjax.gmc.options import Options
 from gmcjax.gmc.picking import Fills, kept_fills, spread
 from gmcjax.gmc.posterior import Posterior
-from gmcjax.gmc.products import Imputations, MarginDraws
+from gmcjax.gmc.products import Imputations, check_tables
 from gmcjax.memory import check_memory
 from gmcjax.parallel import Crew
 from gmcjax.results import Draws, Result
@@ -28,8 +28,6 @@ from gmcjax.tables.schema import Schema
 
 if TYPE_CHECKING:
     from gmcjax.gmc.quality import Quality
-
-MOST_VALUES = 200  # At which a margin is reported by default.
 
 
 class Training(NamedTuple):
@@ -64,7 +62,7 @@ class GMCFit(Result):
         posterior = Posterior(encoding, record.parameters)
         every = quantities.identified(record, posterior.law, encoding, columns)
         stuck = list(verdict.stuck_cells(chains, columns))
-        judged = verdict.verdict(every, stuck, list(verdict.notes(chains, columns)))
+        judged = verdict.verdict(every, chains.options, stuck, list(verdict.notes(chains, columns)))
         groups = {
             "posterior": quantities.headline(every, judged.table["r_hat"]),
             "identified": every,
@@ -121,7 +119,9 @@ class GMCFit(Result):
         m, seed = whole_number("m", m), self.seed if seed is None else resolve_seed(seed)
         table = self._rows("fill them").table if new_rows is None else new_rows
         low, high, wanted = self.schema.encode(table, unseen)
-        check_memory(8 * m * table.size, f"{m:,} completed tables", "Ask for a smaller m.")
+        check_tables(m, table.size)
+        if unseen == "refuse":
+            refuse_unobserved_levels(self.schema, self._posterior.encoding, low, high)
         drawn = (
             None if new_rows is not None else kept_fills(self._rows("fill them").chains, m, seed)
         )
@@ -159,12 +159,18 @@ class GMCFit(Result):
             n = len(given) if isinstance(given, pd.DataFrame) else int(self.occupancy()[0, 0].sum())
         n, draws, seed = whole_number("n", n), whole_number("draws", draws), resolve_seed(seed)
         check_memory(40 * n * len(self.schema.columns), f"{n:,} rows", "Simulate them in batches.")
+        if not adjust and (asked := [c.where for c in self.schema.columns if c.rules]):
+            raise GmcjaxError(
+                f"{asked[0]} applies to some rows only, so adjust=False cannot keep its observed "
+                "margin. Leave that option out."
+            )
         with Crew("Simulating", "rows", progress) as crew:
             if given is None:
                 table = self.schema.build(self._posterior.simulate(n, draws, seed, adjust, crew))
             else:
                 known = given_table(self.schema, given, n)
                 low, high, _ = self.schema.encode(known)
+                refuse_unobserved_levels(self.schema, self._posterior.encoding, low, high)
                 numbers = self._posterior.simulate_given(low, high, draws, seed, adjust, crew)
                 table = with_given(self.schema, numbers.clip(low, high), known)
         table.attrs["seed"] = seed
@@ -186,31 +192,7 @@ class GMCFit(Result):
 
     def margin(self, name: Hashable, values: Sequence[Any] | None = None) -> MarginDraws:
         """Return posterior draws of an ordered column's CDF, at `values` or over its range."""
-        columns, margins = self.schema.modelled, self._posterior.encoding.margins
-        places = {columns[j].label: j for j in margins} | {columns[j].name: j for j in margins}
-        if name not in places:
-            known = any(name in (c.name, c.label) for c in self.schema.columns)
-            hint = "Count its levels in fit.simulate(n)." if known else suggest(name, places)
-            raise GmcjaxError(f"The fit has no ordered column {name!r}, so no CDF of it. {hint}")
-        column, margin = columns[j := places[name]], margins[j]
-        if values is None:
-            numbers = np.unique(margin.values)
-            if column.levels is not None:
-                numbers = np.arange(len(column.levels), dtype=float)
-            elif len(numbers) > MOST_VALUES:
-                place = np.searchsorted(ndtr(margin.scores), np.linspace(0, 1, MOST_VALUES))
-                numbers = np.unique(margin.values[place.clip(max=len(margin.values) - 1)])
-            index = column.to_values(numbers)
-        else:
-            index = pd.Index(values if np.ndim(values) else [values])
-            numbers, upto, _ = column.read(pd.Series(index))
-            if (numbers < upto).any():
-                raise GmcjaxError(
-                    f"{column.where}: `values` holds a gap or a censored value. Drop it."
-                )
-        adjustment = self._posterior.law.adjustment(list(margins).index(j))
-        draws = margin.cdf(numbers, adjustment)
-        return MarginDraws(column.label, index, draws, margin.cdf(numbers)[0])
+        return margin_draws(self, name, values)
 
     def correlation(self) -> pd.DataFrame:
         """Return the posterior mean of Spearman's correlations between the ordered columns."""

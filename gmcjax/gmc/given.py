@@ -1,4 +1,4 @@
-"""The values on which synthetic rows are conditioned."""
+"""The values on which rows outside the fit are conditioned."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gmcjax.arguments import suggest
-from gmcjax.errors import GmcjaxError
-from gmcjax.gmc.encoding import Matrix
+from gmcjax.arguments import listing, suggest
+from gmcjax.errors import GmcjaxError, TableError
+from gmcjax.gmc.encoding import Encoding, Matrix
 from gmcjax.tables.column import put
 from gmcjax.tables.schema import Schema
 
@@ -33,13 +33,36 @@ def given_table(
                 f"given has {len(cells[name]):,} values of {name!r} for n={n:,} rows. "
                 "Give one value, or one for each row."
             )
+    for column in schema.columns:
+        if column.kind == "constant" and column.name in cells:
+            low, _, is_gap = column.read(cells[column.name])
+            if (np.isinf(low) & ~is_gap).any():
+                raise GmcjaxError(
+                    f"{column.where} held only {listing(column.levels or ())} in the fit, which "
+                    "knows nothing of other values. Leave it out of `given`."
+                )
     empty = pd.Series(np.full(n, np.nan))
     table = pd.DataFrame({j: cells.get(name, empty) for j, name in enumerate(names)})
     return table.set_axis(pd.Index(names, tupleize_cols=False), axis=1)
 
 
+def refuse_unobserved_levels(schema: Schema, encoding: Encoding, low: Matrix, high: Matrix) -> None:
+    """A nominal level that the spec or a dtype lists, but no fitted row had, has no utility."""
+    for j, (levels,) in encoding.choices.items():
+        if (stray := np.setdiff1d(low[low[:, j] == high[:, j], j], levels)).size:
+            column = schema.modelled[j]
+            raise TableError(
+                f"{column.where}: no fitted row had the level {column.to_values(stray)[0]!r}. "
+                "Fit rows that have it. For new rows, unseen='gap' lets it pass."
+            )
+
+
 def with_given(schema: Schema, numbers: Matrix, known: pd.DataFrame) -> pd.DataFrame:
     """Build synthetic rows in which given numbers stand as they are, not rounded or clipped."""
+    if any(column.rules for column in schema.columns):
+        # Completing makes each deciding answer agree with the questions that are given.
+        low, high, _ = schema.encode(schema.complete(known, numbers))
+        numbers = np.where(low == high, low, numbers)
     table = schema.build(numbers)
     for j in range(table.shape[1]):
         built, own = table.iloc[:, j], known.iloc[:, j]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from gmcjax.gmc.margins import Adjustment, Margin
 from gmcjax.gmc.state import Parameters
@@ -110,7 +110,9 @@ class LatentMixture(NamedTuple):
 
 def bin_cuts(margins: Sequence[Margin]) -> Float[np.ndarray, "ordered cut"]:
     """Return each column's scores above its observed sixteenths, or below its largest value."""
-    shares = np.arange(1, BINS) / BINS
-    return (
-        np.array([m.upto(m.quantiles(shares)) for m in margins]).reshape(-1, BINS - 1).clip(-8, 8)
-    )
+    shares, cuts = np.arange(1, BINS) / BINS, np.empty((len(margins), BINS - 1))
+    for own, margin in zip(cuts, margins, strict=True):
+        # Censored cells share one interval, but the model spreads them over its tail.
+        in_tail = (ndtri(shares) < margin.scores[0]) | (ndtri(shares) > margin.scores[-1])
+        own[:] = np.sort(np.where(in_tail, ndtri(shares), margin.upto(margin.quantiles(shares))))
+    return cuts.clip(-8, 8)

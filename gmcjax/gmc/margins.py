@@ -2,7 +2,7 @@
 
 The quantile function is a broken line through the observed values. A value seen more than once is
 a point mass; one seen once shares its mass with the space on either side. Past an extreme that is
-no point mass it goes on as a normal or log-normal tail, holding the mass that the model puts there.
+no point mass it goes on as a tail, from normal to log-normal, with the model's mass there.
 """
 
 from dataclasses import dataclass
@@ -11,15 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.special import ndtr, ndtri
+from scipy.special import boxcox, inv_boxcox, ndtr, ndtri
 
+from gmcjax.gmc.censoring import Vector, spread_censored
 from gmcjax.gmc.state import FAR
 from gmcjax.gmc.warps import GRID, rewarp
 
 Numbers = Float[np.ndarray, "draw cell"]
-Vector = Float[np.ndarray, " value"]
 
 WIDEST_SCORE = 8.0
+POWERS = (1, 0.5, 0.25, 0)
+FEWEST_FOR_POWER = 20  # Distinct values.
 PROBES = 24  # Quantiles of a column's outer half that set the slope of its tail.
 
 
@@ -44,6 +46,13 @@ class Adjustment(NamedTuple):
     def adjust(self, score: Numbers | Vector) -> Numbers:
         return ndtri(self.cdf(score).clip(1e-10, 1 - 1e-10))
 
+    def unadjust(self, adjusted: Numbers) -> Numbers:
+        """Invert `adjust` under the first draw."""
+        grid = np.sinh(np.linspace(-4, 4, 800))
+        return np.where(
+            np.isinf(adjusted), adjusted, np.interp(adjusted, self.adjust(grid)[0], grid)
+        )
+
 
 UNADJUSTED = Adjustment(GRID[None], np.ones((1, 2)), *np.array([1.0, 0, 1]).reshape(3, 1, 1))
 
@@ -59,15 +68,16 @@ class Scale(NamedTuple):
 
 
 class Tail(NamedTuple):
-    """The values past one end: they, or log(value - origin), are linear in the adjusted score.
+    """The values past one end: they, or a Box-Cox power of value - origin, are linear in a score.
 
-    Adjusted scores are standard normal, so a component that strays far in z moves no value far.
+    That is the adjusted score: a standard normal, so a component far out in z moves no value far.
     """
 
     end: int
     probes: Vector  # Scores, from the middle of the column out to this end.
     heights: Vector
-    origin: float | None
+    origin: float = 0.0
+    power: float = 1.0  # At 1 the heights are the values.
 
     def extend(self, score: Numbers, adjustment: Adjustment, draw: np.ndarray) -> Numbers:
         """Return the values at `score`, each row of which belongs to a `draw`."""
@@ -76,7 +86,7 @@ class Tail(NamedTuple):
         slope = centred @ (self.heights - self.heights.mean()) / (centred**2).sum(1).clip(1e-12)
         depth = adjustment.at(draw).adjust(score) - probes[draw, -1:]
         height = self.heights[-1] + (slope * adjustment.stretch[:, self.end])[draw, None] * depth
-        return height if self.origin is None else self.origin + np.exp(height)
+        return height if self.power == 1 else self.origin + inv_boxcox(height, self.power)
 
     def locate(self, value: Vector, adjustment: Adjustment) -> Vector:
         """Return the scores of values under one draw."""
@@ -100,18 +110,16 @@ class Margin:
         values, counts = np.unique(low[exact], return_counts=True)
         censored = ~exact & (np.isfinite(low) | np.isfinite(high))
         spans = np.column_stack(_edges(low[censored], high[censored], scale))
-        bottom, top, mass = _spread_censored(values, counts, spans)
+        bottom, top, mass, own = spread_censored(values, counts, spans)
         if scale.levels:
             bottom = top = np.where(bottom == top, top, np.fmin(bottom + 0.5, top - 0.5))
             bottom = top = np.where(np.isfinite(top), top, 0)
 
-        inset = np.where((bottom == top) & (mass < 1.5) & (not scale.levels), mass / 2, 0)
+        inset = np.where((bottom == top) & (own == 1) & (not scale.levels), mass / 2, 0)
         goes_on = [False, False]
-        for end, inner, bound in [(0, 1, scale.low), (-1, -2, scale.high)]:
+        for end, bound in [(0, scale.low), (-1, scale.high)]:
             if len(mass) > 1 and not scale.levels and (top, bottom)[end][end] != bound:
-                # Rounding ties a few values anywhere, while a ceiling or a rating's end piles up.
-                tapers = len(mass) > 10 and mass[end] <= max(3, min(mass[inner], mass.sum() / 100))
-                goes_on[end] = bool(bottom[end] < top[end] or mass[end] < 1.5 or tapers)
+                goes_on[end] = bool(bottom[end] < top[end] or _tapers(own, end, scale.whole))
         after = mass.cumsum()
         shares = np.column_stack([after - mass + inset, after - inset]).ravel() / after[-1]
         for end, share in [(0, 0.5 / after[-1]), (-1, 1 - 0.5 / after[-1])]:
@@ -154,6 +162,8 @@ class Margin:
 
     def cdf(self, value: Vector, adjustment: Adjustment = UNADJUSTED) -> Numbers:
         """Return P(Y <= value) in each draw. Unadjusted, it is the share of the observed cells."""
+        if step := self.scale.step:
+            value = np.floor(np.round(value / step, 6)) * step
         scores = np.tile(self.upto(value), (len(adjustment.knots), 1))
         if (outside := (value <= self.values[0]) | (value >= self.values[-1])).any():
             scores[:, outside] = [
@@ -195,7 +205,7 @@ class Margin:
     def _floor(self) -> float:
         """Continuous values that stay clear of their lower bound keep a finite logarithm."""
         low, least = self.scale.low, self.values[0]
-        straight = self._tails[0] is not None and self._tails[0].origin is None
+        straight = self._tails[0] is not None and self._tails[0].power == 1
         clear = straight and not self.scale.whole and -np.inf < low < least
         return low + (least - low) / 100 if clear else low
 
@@ -204,57 +214,43 @@ class Margin:
         return self._tail(0), self._tail(-1)
 
     def _tail(self, end: int) -> Tail | None:
-        span = ndtr(self.scores[[0, -1]])
-        probes = np.r_[ndtri(np.linspace(span.mean(), span[end], PROBES)[:-1]), self.scores[end]]
-        heights = np.r_[np.interp(probes[:-1], self.scores, self.values), self.values[end]]
-        if not self.goes_on[end] or heights[0] == heights[-1] or span[0] == span[1]:
+        origin, (start, stop) = self.scale.low, ndtr(self.scores[[0, -1]])
+        above = self.values > origin
+        if not self.goes_on[end] or not above.any():
             return None
-        even = ndtri(np.linspace(span[0], span[1], 4 * PROBES + 2)[1:-1])
-        body, origin = np.interp(even, self.scores, self.values), self.scale.low
-        if -np.inf < origin < self.values[0] and np.ptp(logs := np.log(body - origin)) > 0:
-            plain, logged = (1 - np.corrcoef(even, y)[0, 1] for y in (body, logs))
-            # A log-normal upper tail is long, so it needs clear evidence. A lower one is also
-            # taken where a straight tail would pile values up at the bound.
+        # Values at the bound, such as zeros, say nothing of the upper tail's shape.
+        zeros = 0.0 if above[0] else ndtr(self.scores[above][0])
+        start = max(start, zeros)
+        shares = np.linspace((start + stop) / 2, stop if end else start, PROBES)
+        probes = np.r_[ndtri(shares[:-1]), self.scores[end]]
+        heights = np.r_[np.interp(probes[:-1], self.scores, self.values), self.values[end]]
+        if heights[0] == heights[-1] or start == stop:
+            return None
+        shares = np.linspace(start, stop, 4 * PROBES + 2)[1:-1]
+        body = np.interp(ndtri(shares), self.scores, self.values) - origin
+        if not np.isfinite(origin) or min(body[0], heights.min() - origin) <= 0 or not np.ptp(body):
+            return Tail(end, probes, heights)
+        even = ndtri((shares - zeros) / (1 - zeros))
+        misfit = {p: 1 - np.corrcoef(even, boxcox(body / body[-1], p))[0, 1] for p in POWERS}
+        if end:  # A long upper tail needs clear evidence.
+            power = next(p for p in POWERS if misfit[p] <= 2 * min(misfit.values()) + 1e-9)
+            power = power if len(np.unique(self.values)) >= FEWEST_FOR_POWER else max(power, 0.5)
+        else:  # A straight lower tail must not pile values up at the bound.
             reach = probes[-1] - (heights[-1] - origin) / np.polyfit(probes, heights, 1)[0]
-            piles_up = ndtr(reach) > 0.02 * ndtr(probes[-1])
-            if logged < plain / 2 if end else logged < plain or piles_up:
-                return Tail(end, probes, np.log(heights - origin), origin)
-        return Tail(end, probes, heights, None)
+            power = int(misfit[1] <= misfit[0] and ndtr(reach) <= 0.02 * ndtr(probes[-1]))
+        heights = heights if power == 1 else boxcox(heights - origin, power)
+        return Tail(end, probes, heights, origin, power)
+
+
+def _tapers(counts: Vector, end: int, whole: bool) -> bool:
+    """Rounding ties a few values anywhere, while a ceiling or a rating's end piles up."""
+    last, inner = counts[end], counts[-2 if end else 1]
+    rare = len(counts) > 10 and last <= max(3, min(inner, counts.sum() / 100))
+    falling = whole and end and last <= min(0.75 * inner, counts.sum() / 10)
+    return bool(last == 1 or rare or falling)
 
 
 def _edges(low: Vector, high: Vector, scale: Scale) -> tuple[Vector, Vector]:
     """Widen cells to all that would round into them."""
     half = 0.5 if scale.whole else np.where(low == high, scale.step / 2, 0)
     return low - half, high + half
-
-
-def _spread_censored(
-    values: Vector, counts: Vector, spans: Float[np.ndarray, "cell 2"]
-) -> tuple[Vector, Vector, Vector]:
-    """Return the bottom, top and mass of each piece of the column, in order (Turnbull, 1976).
-
-    A piece is an observed value, or an innermost censored span that holds none.
-    """
-    if not len(spans):
-        return values, values, counts.astype(float)
-    spans, repeats = np.unique(spans, axis=0, return_counts=True)
-    start, stop = spans.T
-    # A start directly followed by a stop, with no value between them, makes a piece.
-    points = np.r_[stop, values, start]
-    role = np.repeat([0, 1, 2], [len(stop), len(values), len(start)])
-    order = np.lexsort((role, points))
-    points, role = points[order], role[order]
-    opens = np.r_[(role[:-1] == 2) & (role[1:] == 0), False]
-    piece = opens | (role == 1)
-    bottom, top = points[piece], np.where(opens, np.roll(points, -1), points)[piece]
-    own = np.zeros(len(bottom))
-    own[~opens[piece]] = counts
-
-    first, last = np.searchsorted(top, start, "right"), np.searchsorted(bottom, stop, "left")
-    mass = own + 1
-    for _ in range(200):
-        total = np.r_[0, mass.cumsum()]
-        claim = repeats / (total[last] - total[first])
-        claims = np.bincount(first, claim, len(total)) - np.bincount(last, claim, len(total))
-        mass = own + mass * claims.cumsum()[:-1].clip(1e-12)
-    return bottom, top, mass

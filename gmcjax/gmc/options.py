@@ -61,14 +61,14 @@ class Options:
         for layer in layers:
             given |= _respell(layer)
         given = {name: _checked(name, value) for name, value in given.items() if value is not None}
-        if given.get("prior") == "published":
-            given = {"components": 25, "b_sigma": 0.3} | given
         fixed = [name for name in _FIXED_BASE if name in given]
         if fixed and given.setdefault("prior", "published") == "learned":
             raise GmcjaxError(
                 f"{fixed[0]} fixes the components' prior, but prior='learned' learns it. "
                 "Drop one of the two."
             )
+        if given.get("prior") == "published":
+            given = {"components": 25, "b_sigma": 0.3} | given
         if "warmup" in given and given["warmup"] >= given.get("sweeps", 0):
             raise GmcjaxError(
                 f"warmup={given['warmup']} is the discarded part of `sweeps`. "

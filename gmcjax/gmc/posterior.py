@@ -90,7 +90,9 @@ class Posterior:
             draw, rows = jobs[index]
             law, parameters = self.law.at([draw]), self.draw(draw)
             keys = [new_key(seed, stream, index, b) for b in range(-(-len(rows) // ROWS))]
-            z = draw_given(keys, self.encoding.cells(low[rows], high[rows], law), parameters, crew)
+            z = draw_given(
+                keys, self.encoding.cells(low[rows], high[rows], law, adjust), parameters, crew
+            )
             return self.encoding.decode_rows(z, law, adjust)
 
         crew.plan(sum(len(rows) for _, rows in jobs))

@@ -14,6 +14,7 @@ from gmcjax.tables.schema import Column, Schema
 
 NEIGHBOURS = 15
 MOST_CLASSIFIED = 2000  # Rows of each table.
+MOST_MATCHED = 5000
 MOST_INDICATORS = 20  # For a nominal column's commonest levels.
 
 Features = Float[np.ndarray, "row feature"]
@@ -26,8 +27,9 @@ class Quality:
     `margins`: by column, the largest gap between the CDFs, or a nominal one's total variation.
     `association`: by pair, the largest gap between correlations of ranks or of levels' indicators.
     `classifier_auc`: how well 15 nearest neighbours tell the tables apart; 0.5 is not at all.
-    `copied`: the share of synthetic rows that equal a real row in every modelled column.
+    `copied`: the share of synthetic rows that equal a real row in all its observed cells.
     `repeated`: the share of real rows that equal another real row, which is what chance gives.
+    These two look up 5,000 rows at most, among the real rows that are at least half observed.
     """
 
     margins: pd.Series
@@ -69,14 +71,41 @@ def compare(
         column.label: _distance(x[is_real], x[~is_real], column)
         for x, column in zip(both.T, columns, strict=True)
     }
-    rows = pd.MultiIndex.from_arrays(np.vstack([original, tables[1]]).T)
+    rng, seen = np.random.default_rng(seed), original == tables[0]
+    seen &= np.isfinite(original)
+    telling = np.flatnonzero(2 * seen.sum(1) >= np.isfinite(tables[0]).sum(1).clip(1))
+    real_rows = np.where(seen, original, np.nan)[telling].T
+
+    def share_matched(rows: Matrix, themselves: bool) -> float:
+        picked = rng.permutation(len(rows))[:MOST_MATCHED]
+        found = (telling[_matches(rows[i], real_rows)] for i in picked)
+        return float(
+            np.mean(
+                [
+                    (own != i).any() if themselves else own.size > 0
+                    for i, own in zip(picked, found, strict=True)
+                ]
+            )
+        )
+
     return Quality(
         pd.Series(margins),
         _association_gaps(features, is_real, [column.label for column in columns]),
-        _auc(np.hstack(features), is_real, np.random.default_rng(seed)),
-        float(rows[~is_real].isin(rows[is_real]).mean()),
-        float(rows[is_real].duplicated(keep=False).mean()),
+        _auc(np.hstack(features), is_real, rng),
+        share_matched(tables[1], themselves=False),
+        share_matched(tables[0], themselves=True),
     )
+
+
+def _matches(
+    row: Float[np.ndarray, " column"], real: Float[np.ndarray, "column row"]
+) -> np.ndarray:
+    """Return the positions of the real rows that equal `row` wherever they are not NaN."""
+    left = np.arange(real.shape[1])
+    for value, cells in zip(row, real, strict=True):
+        if not (left := left[(cells[left] == value) | np.isnan(cells[left])]).size:
+            break
+    return left
 
 
 def _numbers(schema: Schema, table: pd.DataFrame) -> Matrix:

@@ -102,7 +102,7 @@ def _eliminate(
     """Return the Cholesky factor L of packed matrices, with its diagonal inverted, and L^-1 r."""
     tril: dict[tuple[int, int], Array] = {}
     white: list[Array] = []
-    for entry, (a, b) in enumerate((a, b) for a in range(SLOTS) for b in range(a + 1)):
+    for entry, (a, b) in enumerate((i, j) for i in range(SLOTS) for j in range(i + 1)):
         rest = block[:, entry] - sum(tril[a, c] * tril[b, c] for c in range(b))
         tril[a, b] = lax.rsqrt(rest) if a == b else rest * tril[b, b]
         if a == b:

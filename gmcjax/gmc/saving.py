@@ -69,7 +69,7 @@ def from_saved(saved: Saved) -> GMCFit:
         chains = replace(prepare(schema, table, options, seed, posterior.encoding), done=sweeps)
         chains = _restore(chains, _arrays(saved.groups["chains"]), posterior, groups["clustering"])
         training = Training(table, chains)
-    judged = verdict.verdict(groups["identified"], stuck, settings["notes"])
+    judged = verdict.verdict(groups["identified"], options, stuck, settings["notes"])
     return GMCFit(groups, seed, schema, options, sweeps, posterior, judged, stuck, training)
 
 

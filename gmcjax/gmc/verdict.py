@@ -11,6 +11,7 @@ from gmcjax.diagnostics import FEWEST_DRAWS, Diagnosis, judge
 from gmcjax.gmc.chains import Chains
 from gmcjax.gmc.encoding import Choice
 from gmcjax.gmc.margins import Margin
+from gmcjax.gmc.options import Options
 from gmcjax.results import Draws
 from gmcjax.tables.column import Column
 
@@ -22,8 +23,17 @@ CELLS_CHECKED = 500
 REMEDY = "Run on with fit = fit.extend(), which doubles the run, or fit again with more `sweeps`."
 
 
-def verdict(quantities: Draws, stuck: Sequence[str], notes: Sequence[str]) -> Diagnosis:
-    found = judge(quantities.scalars(), REMEDY, MAX_R_HAT, MIN_ESS)
+def too_few_draws(options: Options) -> bool:
+    """Tell whether no number of sweeps would bring a verdict of converged."""
+    enough = options.chains * options.draws >= 2 * MIN_ESS and options.draws >= FEWEST_DRAWS
+    return options.chains < 2 or not enough
+
+
+def verdict(
+    quantities: Draws, options: Options, stuck: Sequence[str], notes: Sequence[str]
+) -> Diagnosis:
+    remedy = "Fit again with more `chains` or `draws`." if too_few_draws(options) else REMEDY
+    found = judge(quantities.scalars(), remedy, MAX_R_HAT, MIN_ESS)
     return replace(found, problems=(*found.problems, *stuck), notes=tuple(notes))
 
 
@@ -60,7 +70,7 @@ def notes(chains: Chains, columns: Sequence[Column]) -> Iterator[str]:
     if far := [f"{columns[j].label} {share:.0%}" for j, share in chains.extrapolated().items()]:
         yield (
             f"Many fills lie outside the observed range: {listing(far)}. "
-            "They assume that the column's tail goes on as a normal's or a log-normal's does."
+            "They assume that the column's tail keeps the shape of its observed part."
         )
     owners, first = np.unique(chains.encoding.owner, return_index=True)
     known = (~chains.cells.gaps[first]).astype(np.float32)

@@ -80,6 +80,8 @@ def test_synthetic_values_interpolate_reach_further_and_keep_point_masses(fit, g
 def test_unadjusted_rows_keep_the_observed_margin(fit, gappy):
     rows = fit.simulate(20_000, seed=0, adjust=False)
     assert stats.ks_2samp(rows.visits, gappy.visits.dropna()).statistic < 0.025
+    given = fit.simulate(given=rows[["visits"]].head(2000), seed=1, adjust=False)
+    assert stats.ks_2samp(given.a, rows.a.tail(10_000)).pvalue > 1e-4
 
 
 def test_rows_given_some_values_match_the_rows_that_happen_to_have_them(fit):
@@ -100,7 +102,7 @@ def test_the_quality_report_tells_good_rows_from_shuffled_and_copied_ones(fit, g
     assert good.classifier_auc < 0.6 < 0.75 < bad.classifier_auc
     assert good.association["a ~ visits"] < 0.1 < 0.6 < bad.association["a ~ visits"]
     assert good.margins.max() < 2 * np.sqrt(2 / 500) and good.copied == 0
-    assert fit.quality(gappy.dropna()).copied == 1 and "no guarantee" in str(good)
+    assert fit.quality(fit.impute(m=1)[0]).copied > 0.99 and "no guarantee" in str(good)
 
 
 def test_new_rows_match_levels_by_value_and_may_lie_out_of_range(fit, whole):

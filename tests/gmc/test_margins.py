@@ -52,3 +52,34 @@ def test_tails_go_on_as_the_column_does(law, scale, censored):
     far = np.array([-4, -3.5, -1, 1.5, 3.5, 4])
     exact = law.ppf(stats.norm.cdf(far))
     assert np.allclose(quantiles(Margin.learn(low, high, scale), far), exact, rtol=0.02)
+
+
+GRID = (np.arange(1000) + 0.5) / 1000
+
+
+def test_a_few_values_under_a_detection_limit_do_not_absorb_the_censored_cells():
+    low, high = np.tile(stats.lognorm(1).ppf(GRID), (2, 1))
+    low[:297], high[:297] = -np.inf, high[300]
+    drawn = quantiles(Margin.learn(low, high, Scale(0)), SCORES)
+    assert stats.kstest(drawn, stats.lognorm(1).cdf).statistic < 0.005
+
+
+@pytest.mark.parametrize(
+    ("law", "zeros"), [(stats.lognorm(1), 1), (stats.lognorm(1), 450), (stats.expon(), 0)]
+)
+def test_an_upper_tail_takes_the_shape_of_the_positive_values(law, zeros):
+    values, beyond = np.r_[np.zeros(zeros), law.ppf(GRID)], stats.norm.sf(4)
+    exact = law.isf(beyond * len(values) / 1000)
+    assert quantiles(Margin.learn(values, values, Scale(0)), [4]) == pytest.approx(exact, rel=0.15)
+
+
+@pytest.mark.parametrize(("last", "goes_on"), [(30, True), (120, False)])
+def test_a_falling_count_goes_on_and_a_ceiling_does_not(last, goes_on):
+    values = np.repeat(np.arange(6.0), [100, 200, 250, 180, 90, last])
+    assert Margin.learn(values, values, Scale(0, step=1, whole=True)).goes_on == (False, goes_on)
+
+
+def test_a_threshold_between_counts_is_the_lower_count():
+    values = np.repeat([0.0, 1, 2, 3], 25)
+    margin = Margin.learn(values, values, Scale(0, step=1, whole=True))
+    assert np.allclose(margin.cdf(np.array([-0.5, 0, 1.9, 2.5, 7])), [0, 0.25, 0.5, 0.75, 1])
