@@ -89,7 +89,7 @@ def _thresholds(column: Column, values: pd.Index) -> Vector:
             return numbers
         grades = column.notation.read_values(list(column.levels))[:, 0]
         if usable.all() and (np.diff(grades) > 0).all():
-            return np.searchsorted(grades, numbers, "right") - 1.0
+            return (grades <= numbers[:, None]).sum(1) - 1.0
     if np.isinf(numbers := column.read(pd.Series(values)).low).any():
         raise GmcjaxError(f"{column.where}: `values` holds a gap. Drop it.")
     return numbers
