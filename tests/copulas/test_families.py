@@ -11,6 +11,8 @@ from statsmodels.distributions.copula import api as sm
 
 import gmcjax as gx
 from gmcjax import copulas
+from gmcjax.copulas.student_t import _many_latents
+from gmcjax.numerics.compiling import quick_jit
 from tests.frugal.specs import STANDARD, assert_mean
 
 RHO = [0.5, -0.3, 0.2]
@@ -104,6 +106,18 @@ def test_elliptical_densities_and_samplers():
         np.testing.assert_allclose(copula.log_density(u, rho=RHO, **shared), exact, rtol=1e-10)
         sample = copula.sample(40_000, seed=0, rho=RHO, **shared)
         assert_cdf(sample, lambda point, one=one, joint=joint: joint.cdf(one.ppf(point)))
+
+
+def test_the_student_t_latents_of_a_fit_and_their_slopes():
+    def exact(z, df):
+        return stats.t.ppf(special.ndtr(z), df)
+
+    at, change = (np.linspace(-3, 3, 601), 3.5), (np.ones(601), 2.0)
+    with jax.enable_x64(True):
+        found = jax.device_get(quick_jit(lambda *x: jax.jvp(_many_latents, *x))(at, change))
+    up, down = (exact(at[0] + step, at[1] + 2 * step) for step in (1e-4, -1e-4))
+    np.testing.assert_allclose(found[0], exact(*at), rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(found[1], (up - down) / 2e-4, rtol=1e-6, atol=1e-5)
 
 
 def test_gaussian_mixture():
