@@ -1,7 +1,6 @@
 """Exact, independent rows, drawn in blocks on all cores."""
 
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from gmcjax.copulas.base import Stock
-from gmcjax.errors import GmcjaxError, SpecError
+from gmcjax.errors import SpecError
 from gmcjax.frugal import faults, law
 from gmcjax.numerics.compiling import quick_jit
 from gmcjax.parallel import Crew
@@ -37,16 +36,6 @@ def stream(seed: int, *path: int) -> np.random.Generator:
     NumPy's draws normals three times as fast as JAX's on a CPU, and needs no compiling.
     """
     return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=path)))
-
-
-def check_size(n: int, columns: int) -> None:
-    if hasattr(os, "sysconf"):
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if 8 * n * columns > memory:
-            raise GmcjaxError(
-                f"n = {n:,} rows of {columns} columns do not fit in this machine's "
-                f"{memory / 1e9:.0f} GB of memory. Draw fewer at a time, with different seeds."
-            )
 
 
 def _aligned(*shape: int) -> np.ndarray:

@@ -13,9 +13,10 @@ from jaxtyping import Float
 from gmcjax.arguments import resolve_seed, suggest, whole_number
 from gmcjax.diagnostics import Diagnosis, judge
 from gmcjax.errors import ConvergenceWarning, GmcjaxError, GmcjaxWarning, SpecError, TableError
-from gmcjax.frugal import exact, frames, likelihood
+from gmcjax.frugal import frames, likelihood
 from gmcjax.frugal.faults import Columns
 from gmcjax.frugal.frames import Interventions
+from gmcjax.memory import check_memory
 from gmcjax.results import Draws, Result
 from gmcjax.spec.design import Design, Stated
 from gmcjax.spec.formulas import label
@@ -208,7 +209,8 @@ def fit_frugal(
     rows, places = likelihood.distinct_rows(values)
     n, distinct = len(places), len(rows[design.names[0]])
     if log_likelihood:
-        exact.check_size(n, draws * chains)
+        remedy = "Use fewer draws, or log_likelihood=False."
+        check_memory(8 * n * draws * chains, "The pointwise log likelihoods", remedy)
     # Quadrature is the cheaper way with several discrete members only if few rows differ.
     axes = likelihood.integral_axes(design)
     fine = axes == 0 or (axes <= 2 and distinct * likelihood.node_count(design, True) <= 12 * n)

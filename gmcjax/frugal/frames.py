@@ -11,6 +11,7 @@ from gmcjax.arguments import listing, resolve_seed, suggest, whole_number
 from gmcjax.copulas.written import Written
 from gmcjax.errors import GmcjaxError, GmcjaxWarning, SpecError, TableError
 from gmcjax.frugal import exact, faults
+from gmcjax.memory import check_memory
 from gmcjax.numerics.domains import Domain
 from gmcjax.spec.design import Design, Stated
 from gmcjax.spec.expressions import evaluate, names_in, parse_expression
@@ -83,9 +84,8 @@ def simulate(
     order, do = sampling_order(design), _interventions(design, do)
     given = None if given is None else _as_frame(given, "given")
     n = whole_number("n", len(given) if n is None and given is not None else n)
-    exact.check_size(n, len(order))
+    check_memory(8 * n * len(order), f"n = {n:,} rows", "Draw fewer at a time, with other seeds.")
     fixed, index = _covariates(design, given, n, seed, do)
-    fixed = {name: values for name, values in fixed.items() if name not in do}
     drawn = [v for v in design.variables if v.name not in fixed and v.name not in do]
     needed = [*(p for v in drawn for p in v.predictors), *design.ties_among(order)]
     faults.require_coefficients(stated, needed, "simulate")
@@ -169,13 +169,20 @@ def _covariates(
             raise TableError(f"given has {twin!r} where the spec has {name!r}. Rename or drop it.")
     if not names:
         raise TableError(f"given has none of the variables {listing(design.names)}. Rename them.")
+    names = [name for name in names if name not in do]
     for name in names:
         if name in design.members:
             raise TableError(
                 f"given has {name!r}, a member of the copula, which must be drawn with the other "
                 "members. Drop that column, or set it with do=."
             )
-        if drawn := sorted(ancestors(design, [name]).difference(names)):
+        causes = ancestors(design, [name])
+        if changed := sorted(causes.intersection(do)):
+            raise TableError(
+                f"given has {name!r}, which depends on {changed[0]!r}, so its real values would "
+                f"hide the effect of setting {changed[0]!r}. Drop the column {name!r}."
+            )
+        if drawn := sorted(causes.difference(names)):
             raise TableError(
                 f"given has {name!r} but not its cause {drawn[0]!r}, so the two would lose their "
                 f"dependence. Give both, drop {name!r}, or set it with do=."
@@ -192,7 +199,8 @@ def _formula_rule(name: str, text: str, before: list[str]) -> Any:
     if unknown := sorted(names_in(node).difference(before)):
         raise GmcjaxError(
             f"do, {name!r}: the rule uses {unknown[0]!r}, but may use only what comes before "
-            f"{name}: {listing(before) or 'nothing'}."
+            f"{name}: {listing(before) or 'nothing'}. To use more, simulate with no do=, then pass "
+            f"values from that table, such as table[{name!r}] + 1, with the same seed."
         )
 
     def rule(past: pd.DataFrame) -> Any:

@@ -21,6 +21,7 @@ from gmcjax.copulas.written import Written
 from gmcjax.diagnostics import Diagnosis, judge
 from gmcjax.errors import ConvergenceWarning, GmcjaxWarning, SpecError
 from gmcjax.frugal import exact, faults, law
+from gmcjax.memory import check_memory
 from gmcjax.numerics.compiling import quick_jit
 from gmcjax.numerics.draws import new_key
 from gmcjax.numerics.quantiles import score_from_t
@@ -145,7 +146,8 @@ def simulate_data(stated: Stated, warmup: int, draws: int, chains: int, seed: in
     """Run NUTS on the copula's density, in coordinates where it is nearly Gaussian."""
     _check(stated, "simulate")
     design, coefs = stated
-    exact.check_size(draws * chains, 3 * len(design.names))
+    rows = draws * chains
+    check_memory(24 * rows * len(design.names), f"{rows:,} rows", "Lower num_samples.")
     steering = ancestors(design, used_by(design.ties_among(design.names)))
     if steering:
         _try_pilot(stated, seed)

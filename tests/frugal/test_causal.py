@@ -68,6 +68,13 @@ def test_given_rows_are_kept_or_resampled():
     assert_mean(many.eval("(Y - 2 * age) ** 2"), 1)
 
 
+def test_a_given_outcome_cannot_hide_an_effect():
+    real = PEOPLE.assign(Y=1.0)
+    with pytest.raises(gx.TableError, match=r"depends on 'age'.*Drop the column 'Y'"):
+        WITH_AGE.average_effect("Y", {"age": 1}, {"age": 0}, given=real)
+    assert (MODEL.simulate(given={"X": [0, 0]}, do={"X": 1})["X"] == 1).all()
+
+
 def test_members_are_drawn_in_an_order_that_the_correlations_allow():
     spec = chain("~ W", [0, 1]) | {"W": {"dist": "Bernoulli", "probs": 0.5}}
     table = gx.CopulaModel(spec).simulate(8000, seed=0)
@@ -80,11 +87,11 @@ def test_members_are_drawn_in_an_order_that_the_correlations_allow():
     ("model", "arguments", "message"),
     [
         (MODEL, {"n": 0}, "n must be a whole number"),
-        (MODEL, {"n": 10**13}, "do not fit"),
+        (MODEL, {"n": 10**13}, "GB of memory.*Draw fewer"),
         (MODEL, {"do": {"x": 1}}, "Did you mean 'X'"),
         (MODEL, {"do": {"X": 2}}, "from 0 to 1, not 2"),
         (MODEL, {"do": {"X": [0, 1]}}, "one value or 3"),
-        (MODEL, {"do": {"X": "Y > 0"}}, "only what comes before X"),
+        (MODEL, {"do": {"X": "Y > 0"}}, "only what comes before X.*the same seed"),
         (MODEL, {"do": {"X": lambda past: past["Y"]}}, "the rule failed"),
         (MODEL, {"given": pd.DataFrame({"Z": [0.0]})}, "a member of the copula"),
         (MODEL, {"given": pd.DataFrame({"X": [0.0]})}, "not its cause 'Z'"),
