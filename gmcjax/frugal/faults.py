@@ -89,12 +89,13 @@ def _rows(bad: np.ndarray) -> str:
 def _remedy(predictor: Predictor, value: float) -> str:
     if np.isnan(value):
         return "Keep each function, such as log or sqrt, to values where it is defined."
-    if predictor.uses and predictor.link.name == "identity" and (link := _link(predictor.domain)):
-        return f"Add the link {link!r}, or change the coefficients."
+    if predictor.uses and (link := _link(predictor.domain)) and link != predictor.link.name:
+        return f"Use the link {link!r}, or change the coefficients."
     return "Change its coefficients." if predictor.uses else "Change its value."
 
 
 def _link(domain: Domain) -> str | None:
     if domain == CORRELATION:
         return "tanh"
-    return {(0.0, 1.0): "sigmoid", (0.0, np.inf): "exp"}.get((domain.low, domain.high))
+    links = {(0.0, 1.0): "sigmoid", (0.0, np.inf): "exp", (1.0, np.inf): "one_plus_exp"}
+    return links.get((domain.low, domain.high))

@@ -89,6 +89,8 @@ class _Reader:
             raise self.unexpected(repr(token) if token else "an operator such as +")
 
     def unexpected(self, wanted: str) -> SpecError:
+        if self.tokens[-1][1] in ("&", "|", "and", "or"):
+            return self.fail("for 'and' write (A > 0) * (B > 0), for 'or' maximum(A > 0, B > 0).")
         found = repr(self.tokens[-1][1]) if self.tokens[-1][1] else "the end"
         return self.fail(
             f"expected {wanted}, but found {found}. A formula looks like 'Y ~ A + A:B + log(C)'; "
@@ -131,6 +133,8 @@ class _Reader:
     def call(self, written: str, depth: int) -> Node:
         name = _MODULE.sub("", written)
         name = {"expit": "sigmoid", "absolute": "abs", "pow": "power"}.get(name, name)
+        if name in ("C", "factor"):
+            raise self.fail("write a category's indicators one by one, as I(G == 1) + I(G == 2).")
         if name not in FUNCTIONS:
             raise self.fail(f"{written!r} is not an allowed function. {suggest(name, FUNCTIONS)}")
         args = [self.expression(0, depth)]

@@ -23,6 +23,7 @@ class Link:
 IDENTITY = Link("identity", lambda x: x)
 _SPELLINGS: dict[str, tuple[Any, ...]] = {
     "exp": (jnp.exp,),
+    "one_plus_exp": (lambda x: 1 + jnp.exp(x),),
     "sigmoid": (jax.nn.sigmoid, special.expit, "expit", "logistic"),
     "tanh": (jnp.tanh, jax.nn.tanh),
     "softplus": (jax.nn.softplus,),

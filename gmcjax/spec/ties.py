@@ -26,6 +26,7 @@ _ALIASES = {
     "multivar_studentt_copula_lpdf": "student_t",
     "independence_copula_lpdf": "independence",
 }
+_NO_CORRELATION = re.compile(r"(tau|kendall|spearman|theta|nu|df|dof)(?![a-z])", re.IGNORECASE)
 
 
 def read_copula(entry: Any, variables: tuple[Variable, ...], findings: Findings) -> Design:
@@ -131,6 +132,15 @@ def _slots(
     slots: dict[str, Slot | None] = {}
     if copula.pairwise:
         pairs = [slot for slot in copula.slots() if isinstance(slot, tuple)]
+        for key in filter(_NO_CORRELATION.match, others):
+            problem = (
+                f"copula: {key!r} would be read as a correlation. The {copula.name} copula takes "
+                f"{listing(['rho', *shared])}: rename it, and for Kendall's tau give "
+                "rho = sin(pi * tau / 2)."
+            )
+            if not is_old:  # frugalCopyla allows a correlation any name.
+                raise SpecError(problem)
+            findings.cautions.append(problem)
         slots |= _pairs(pairs, members, others, findings, is_old)
     elif copula.name == "independence":  # frugalCopyla makes it carry correlations, unused.
         slots |= dict.fromkeys(others)

@@ -58,6 +58,8 @@ def test_arithmetic(text, exact):
     ("formula", "message"),
     [
         ("~ open(A)", "not an allowed function"),
+        ("~ C(A)", "indicators"),
+        ("~ I((A > 0) & (B > 0))", "for 'and' write"),
         ("~ A[0]", "expected an operator"),
         ("~ A**2", r"write I\(A \*\* 2\)"),
         ("~ 2*A", "Numbers belong in 'coeffs'"),

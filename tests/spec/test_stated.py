@@ -8,6 +8,7 @@ import numpyro.distributions as dist
 import pytest
 
 import gmcjax as gx
+from gmcjax.frugal.faults import check_rows
 from gmcjax.spec.files import read_spec
 from gmcjax.spec.formulas import label
 from gmcjax.spec.stated import parse_stated
@@ -49,6 +50,8 @@ def tied(family="gaussian", members="ABC", **rest):
         (tied(rho=0.5), "need 3 correlation"),
         (tied(a=0.9, b=0.9, c=-0.9), "not positive definite"),
         (tied(a=1.5, b=1.5, c=1.5), "strictly between -1 and 1"),
+        (tied(members="AB", tau=0.5), "'tau' would be read as a correlation"),
+        (tied("student_t", "AB", nu=4), "takes rho, df"),
         (tied("clayton", theta=-1), "'theta' must be a finite number above 0"),
         (tied("gumbel", rho=0.5), "no parameter 'rho'"),
         (tied("student_t", misc={"nu": 3}), "cannot hold 'nu'"),
@@ -59,6 +62,17 @@ def tied(family="gaussian", members="ABC", **rest):
 def test_a_bad_spec_says_where_and_what_would_work(change, message):
     with pytest.raises(gx.SpecError, match=message):
         gx.CopulaModel(THREE | change)
+
+
+def test_a_gumbel_parameter_has_a_link_that_keeps_it_valid():
+    def rows(link):
+        theta = {"formula": {"theta": "~ C"}, "coeffs": {"theta": [0, 1]}, "link": {"theta": link}}
+        stated = parse_stated(THREE | tied("gumbel", "AB", **theta))[0]
+        check_rows(stated, "ABC", {"C": np.array([-3.0, 3.0])})
+
+    rows("one_plus_exp")
+    with pytest.raises(gx.SpecError, match="Use the link 'one_plus_exp'"):
+        rows("exp")
 
 
 def test_a_spec_without_coefficients_cannot_simulate():
