@@ -48,7 +48,7 @@ def mcmc(
     warmup, thin = whole_number("warmup", warmup, least=0), whole_number("thin", thin)
     if not isinstance(epsilon, Distribution):
         epsilon = read_epsilon(epsilon)
-    given = Given(prior, simulator, observed, summary, epsilon, seed)
+    given = Given(prior, simulator, observed, summary, epsilon, seed, min(2 * chains, 32))
     with posed("mcmc", given, draws * chains, usual_budget(chains), options) as problem:
         space = problem.prior
         step = None if proposal_scale is None else _read_scales(problem, proposal_scale)

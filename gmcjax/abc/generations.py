@@ -14,6 +14,7 @@ from gmcjax.abc.simulators import Summary
 from gmcjax.arguments import whole_number
 
 MOST_GENERATIONS = 100
+SURPLUS = 2  # Effective particles for each draw, so that resampling seldom repeats one.
 
 
 def smc(
@@ -34,7 +35,7 @@ def smc(
     `prior` maps names to NumPyro distributions. `simulator(key, params)` returns one data set, in
     JAX, or in NumPy with a `Generator` for the key; a `CopulaModel` works too. `summary(data)`
     returns the numbers to compare, by default the data. The earlier generations have an effective
-    size of `particles`, and the last of `draws`.
+    size of `particles`, and the last of twice `draws`.
 
     The `options` of all three samplers:
     - `distance`: "euclidean", "manhattan", "chebyshev", or a function of two summaries.
@@ -49,10 +50,10 @@ def smc(
     particles = None if particles is None else whole_number("particles", particles, least=50)
     given = Given(prior, simulator, observed, summary, epsilon, seed)
     most = max(draws, particles or 1000)
-    with posed("smc", given, 2 * most, 3000 * most, options) as problem:
+    with posed("smc", given, 2 * SURPLUS * most, 3000 * most, options) as problem:
         problem.prior.require_density()
         size = particles or 400 + 20 * problem.prior.size
-        found, history = _evolve(problem, epsilon, floor, size, max(draws, size))
+        found, history = _evolve(problem, epsilon, floor, size, max(SURPLUS * draws, size))
     kept = found.particles.take(resample(problem.rng, found.particles.weights, draws))
     values, distances = as_chains(kept.values), as_chains(kept.distance)
     return ABCResult(problem, values, distances, history[-1][0], found.rate, generations=history)

@@ -27,7 +27,7 @@ ROUNDING = 4  # In units of a summary's precision: compiling may reorder its ari
 
 
 class Given(NamedTuple):
-    """The arguments that the samplers share, unchecked."""
+    """What a sampler passes on, unchecked."""
 
     prior: Any
     simulator: Any
@@ -35,6 +35,7 @@ class Given(NamedTuple):
     summary: Summary | None
     epsilon: Any
     seed: int | None
+    widest_batch: int = 32  # Small batches stay in the processor's cache.
 
 
 def real_number(name: str, value: Any, holds: Callable[[float], bool], rule: str) -> float:
@@ -86,7 +87,7 @@ class Problem:
         max_simulations: int | None = None,
         batch_size: int | None = None,
     ) -> None:
-        prior, simulator, observed, summary, epsilon, seed = given
+        prior, _, observed, summary, epsilon, seed, _ = given
         if summary is not None and not callable(summary):
             raise GmcjaxError(f"summary must be a function such as jnp.mean, not {summary!r}.")
         if not callable(distance) and not (isinstance(distance, str) and distance in NORMS):
@@ -103,7 +104,7 @@ class Problem:
         check_memory(48 * kept * (self.prior.size + 1), f"{kept:,} draws", "Ask for fewer draws.")
         self.simulations, self.failures, self.closest = 0, 0, math.inf
 
-        self.engine = self._engine(simulator, observed, batch_size)
+        self.engine = self._engine(given, batch_size)
         observed = conform(observed, self.engine.example)
         summary = summary or (lambda data: data)
         target = _observed_summary(summary, observed)
@@ -148,12 +149,13 @@ class Problem:
         self.failures += int((~np.isfinite(summaries)).any(1).sum())
         return summaries
 
-    def _engine(self, simulator: Any, observed: Any, batch_size: int | None) -> Compiled | Plain:
+    def _engine(self, given: Given, batch_size: int | None) -> Compiled | Plain:
+        simulator, observed = given.simulator, given.observed
         if observed is None:
             raise GmcjaxError("observed is None. Pass the data set that the simulator imitates.")
-        if batch_size is None:  # Small batches stay in the processor's cache.
+        if batch_size is None:
             numbers = sum(np.size(leaf) for leaf in jax.tree.leaves(observed))
-            size = int(np.clip(2**15 // max(numbers, 1), 1, 32))
+            size = int(np.clip(2**15 // max(numbers, 1), 1, given.widest_batch))
         else:
             size = whole_number("batch_size", batch_size, most=2**20)
         prior = self.prior.without("epsilon") if self.epsilon_varies else self.prior

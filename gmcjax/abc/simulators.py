@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from gmcjax.abc.keys import USUAL_GENERATOR, Words, key_words, with_best_generator
 from gmcjax.abc.priors import Prior, Values
@@ -38,24 +38,36 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
 
 
-def _is_void(data: Any, xp: Any) -> Any:
+def _is_void(data: Any, xp: Any = np, first: int | None = None) -> Any:
     """Tell whether a data set is all NaN, which a summary of ranks or counts would not pass on."""
     void = True
     for leaf in jax.tree.leaves(data):
-        leaf = xp.asarray(leaf)
+        leaf = xp.asarray(leaf).ravel()[:first]
         void &= xp.isnan(leaf).all() if leaf.dtype.kind == "f" and leaf.size else False
     return void
 
 
+def _voids(batch: Any) -> Bool[Array, " row"]:
+    # Reading every value can cost as much as simulating it, so the first values are asked first.
+    suspects = jax.vmap(lambda data: _is_void(data, jnp, first=1))(batch)
+    in_full = jax.vmap(lambda data: _is_void(data, jnp))
+    return lax.cond(suspects.any(), in_full, lambda _: suspects, batch)
+
+
 def _summarise(summary: Summary, data: Any, size: int) -> Float[np.ndarray, " summary"]:
-    if _is_void(data, np):
+    if _is_void(data):
         return np.full(size, np.nan)
-    if (vector := flatten(summary(data))).size != size:
-        raise GmcjaxError(
-            f"summary gives {size} number(s) for observed, but {vector.size} for a simulated data "
-            "set. Make it return the same number for both."
-        )
+    vector = flatten(summary(data))
+    _check_size(vector.size, size)
     return vector
+
+
+def _check_size(simulated: int, observed: int) -> None:
+    if simulated != observed:
+        raise GmcjaxError(
+            f"summary gives {observed} number(s) for observed, but {simulated} for a simulated "
+            "data set. Make it return the same number for both."
+        )
 
 
 class Plain:
@@ -86,7 +98,7 @@ class Plain:
         """Take the summary, and return the types of its parts."""
         self._summarise = partial(_summarise, summary, size=size)
         self._summarise(self.example)
-        if _is_void(self.example, np):
+        if _is_void(self.example):
             return []
         return [leaf.dtype for leaf in leaves(summary(self.example))]
 
@@ -138,8 +150,8 @@ class Compiled:
 
     def attach(self, summary: Summary, size: int) -> list[Any]:
         """Take the summary, and return the types of its parts."""
-        self._size, self._later = size, None
-        self._reduce: Summary = lambda data: (_is_void(data, jnp), jax.tree.leaves(summary(data)))
+        self._later = None
+        self._reduce: Summary = lambda data: jax.tree.leaves(summary(data))
         try:
             traced = jax.jit(self._reduce).trace(self._shapes)
         except Exception as error:
@@ -148,9 +160,9 @@ class Compiled:
             parts = jax.tree.leaves(self._shapes)
         else:
             self._avoid_deadlock(str(traced.jaxpr))
-            parts = traced.out_info[1]
-            _summarise(lambda _: [np.zeros(part.shape) for part in parts], 0, size)
-        numbers = self.batch_size * sum(int(np.prod(part.shape)) for part in parts)
+            parts = traced.out_info
+            _check_size(sum(part.size for part in parts), size)
+        numbers = self.batch_size * sum(part.size for part in parts)
         self._batches = int(np.clip(MOST_NUMBERS // max(numbers, 1), 1, MOST_BATCHES))
         self.capacity = self._batches * self.batch_size
         self._program = quick_jit(self._loop)
@@ -170,24 +182,24 @@ class Compiled:
         padded = np.empty((self.capacity, values.shape[1]))
         padded[:n], padded[n:] = values, values[-1]
         params = self._prior.unpack(padded.reshape(grid))
-        found = self._program(-(-n // self.batch_size), words.reshape(grid), params)
-        found = jax.tree.map(lambda x: np.asarray(x).reshape(-1, *x.shape[2:])[:n], found)
+        output = self._program(-(-n // self.batch_size), words.reshape(grid), params)
+        void, found = jax.tree.map(lambda x: np.asarray(x).reshape(-1, *x.shape[2:])[:n], output)
         if self._later:
             parts, form = jax.tree.flatten(found)
             return np.array([self._later(form.unflatten(row)) for row in zip(*parts, strict=True)])
-        summaries = np.concatenate([part.reshape(n, -1) for part in found[1]], 1, dtype=float)
-        summaries[found[0]] = np.nan
+        summaries = np.concatenate([part.reshape(n, -1) for part in found], 1, dtype=float)
+        summaries[void] = np.nan
         return summaries
 
     def _loop(self, count: Array, words: Array, params: dict[str, Array]) -> Any:
         def batch(index: Array) -> Any:
             data = self._simulate(*jax.tree.map(lambda x: x[index], (words, params)))
-            return jax.vmap(self._reduce)(data)
+            return _voids(data), jax.vmap(self._reduce)(data)
 
         def store(index: Array, found: Any) -> Any:
             return jax.tree.map(lambda old, new: old.at[index].set(new), found, batch(index))
 
-        one = jax.eval_shape(self._reduce, self._shapes)
+        one = np.False_, jax.eval_shape(self._reduce, self._shapes)
         empty = jax.tree.map(lambda x: jnp.zeros((*words.shape[:2], *x.shape), x.dtype), one)
         return lax.fori_loop(0, count, store, empty)
 
