@@ -135,7 +135,7 @@ class Prior:
     def _sampler(self) -> Callable[[Words], Array]:
         def build(generator: str) -> Callable[[Words], Array]:
             @jax.jit
-            def sample(words: Words) -> Array:
+            def sample(words: Array) -> Array:
                 key, laws = jax.random.wrap_key_data(words, impl=generator), self.laws.values()
                 keys = jax.random.split(key, len(laws)) if len(laws) > 1 else [key]
                 pairs = zip(laws, keys, strict=True)

@@ -108,7 +108,8 @@ class Plain:
     def _simulate(self, row: Float[np.ndarray, " value"]) -> Any:
         source: Any = self._own
         if self._takes_key:
-            source = jax.random.wrap_key_data(key_words(self._rng), impl=USUAL_GENERATOR)
+            words = jax.device_put(key_words(self._rng))
+            source = jax.random.wrap_key_data(words, impl=USUAL_GENERATOR)
         data = self._simulator(source, {k: v[()] for k, v in self._prior.unpack(row).items()})
         if data is None:
             raise GmcjaxError("simulator returned None. Return the data, or NaN for a failure.")
@@ -186,7 +187,8 @@ class Compiled:
         void, found = jax.tree.map(lambda x: np.asarray(x).reshape(-1, *x.shape[2:])[:n], output)
         if self._later:
             parts, form = jax.tree.flatten(found)
-            return np.array([self._later(form.unflatten(row)) for row in zip(*parts, strict=True)])
+            rows = (jax.tree.unflatten(form, row) for row in zip(*parts, strict=True))
+            return np.array([self._later(row) for row in rows])
         summaries = np.concatenate([part.reshape(n, -1) for part in found], 1, dtype=float)
         summaries[void] = np.nan
         return summaries
