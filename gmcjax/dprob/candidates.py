@@ -1,7 +1,7 @@
 """The models to compare, numbered from 0: all subsets of the predictors, or a list of formulas."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -12,6 +12,8 @@ from gmcjax.arguments import suggest, whole_number
 from gmcjax.dprob import subsets
 from gmcjax.dprob.design import Design, Rows, Vector, columns_in, name_of
 from gmcjax.dprob.divergence import Judge
+from gmcjax.dprob.process import Posterior
+from gmcjax.dprob.search import RIVAL
 from gmcjax.errors import GmcjaxError, SpecError
 from gmcjax.spec.expressions import Node
 from gmcjax.spec.formulas import INTERCEPT, Term, parse_formula
@@ -47,6 +49,10 @@ class Candidates(ABC):
 
     @abstractmethod
     def _find(self, model: Any) -> int | None: ...
+
+    def doubts(self, rows: Rows, reference: Posterior) -> Iterator[str]:
+        """Yield reasons why the reference cannot judge these models."""
+        return iter(())
 
     def describe(self, models: Numbers) -> dict[str, Any]:
         """Return the columns of a table that say which models these are."""
@@ -159,6 +165,26 @@ class Formulas(Candidates):
     def inclusion(self, weights: Weights) -> list[float]:
         used = [columns_in(terms) for terms in self._terms]
         return [weights[[name in names for names in used]].sum() for name in self.columns]
+
+    def doubts(self, rows: Rows, reference: Posterior) -> Iterator[str]:
+        # A model that fits better than the reference diverges from it too, and so ranks low.
+        y, leads = reference.problem.y, []
+        for model, terms in enumerate(self._terms):
+            design, free = self.design(model, rows), len(y) - len(terms)
+            squares = ((y - design.matrix @ design.solve(y)) ** 2).sum()
+            variance = (squares + 2 * reference.problem.b) / (
+                2 * reference.problem.alpha - len(terms)
+            )
+            ratio = variance / reference.sigma2
+            leads.append((-free / 2 * np.log(ratio) - len(terms), ratio, self.texts[model]))
+        lead, ratio, text = max(leads)
+        if lead > RIVAL:
+            yield (
+                f"Formula {text!r} fits better than the reference, with {ratio:.2g} times its "
+                "noise variance, so the ranking and the weights cannot be trusted. Let the "
+                "reference see its transformed terms, such as the log of a skewed column: add "
+                "them to the table as columns, and use those in the formulas."
+            )
 
     def describe(self, models: Numbers) -> dict[str, Any]:
         return super().describe(models) | {"formula": [self.texts[model] for model in models]}

@@ -1,5 +1,6 @@
 """The result of a comparison: rankings, weights, a verdict and predictions."""
 
+import warnings
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +15,7 @@ from gmcjax.dprob.design import Rows, Vector, check_varies, columns_in
 from gmcjax.dprob.divergence import Judge
 from gmcjax.dprob.reference import Reference
 from gmcjax.dprob.verdict import Verdict, judge_fit
+from gmcjax.errors import GmcjaxWarning
 from gmcjax.memory import check_memory
 
 
@@ -23,12 +25,16 @@ class Comparison:
     def __init__(
         self, reference: Reference, candidates: Candidates, g: float | None, index: pd.Index
     ) -> None:
-        self.reference, self.g, self.notes = reference, g, reference.notes
+        self.reference, self.g = reference, g
         self.response, self.predictors = reference.response, reference.predictors
         self._candidates, self._index, self._rows = candidates, index, reference.rows
         self._judge = Judge(reference.posterior, 1.0 if g is None else g / (g + 1))
         self._kl = candidates.divergences(self._rows, self._judge)
         self._weights = softmax(-len(index) * self._kl, axis=1)
+        self._doubts = tuple(candidates.doubts(self._rows, reference.posterior))
+        self.notes = (*self._doubts, *reference.notes)
+        for doubt in self._doubts:
+            warnings.warn(doubt, GmcjaxWarning, stacklevel=3)
 
     def __len__(self) -> int:
         return self._candidates.count
@@ -61,7 +67,8 @@ class Comparison:
         rivals = [-rows * float(judge.score(design)[1]) for judge in judges]
         names = self._candidates.predictors(model)
         name = f"the model with {listing(names, most=12) or 'only an intercept'}"
-        return judge_fit(self.reference, name, -rows * float(self._kl[1, model]), rivals)
+        score = -rows * float(self._kl[1, model])
+        return judge_fit(self.reference, name, score, rivals, self._doubts)
 
     def predict(self, new: pd.DataFrame, model: Any = "average", kind: int = 1) -> pd.Series:
         """Predict the response's mean at new rows. `.reference.predict` adds uncertainty.

@@ -142,7 +142,23 @@ class Reference:
                 "evidence." + (" Raise starts to look for a better one." if agreed == 1 else "")
             )
 
+    def _copies(self) -> Iterator[str]:
+        """Tell copied rows from chance ties, where rows with equal predictors often differ too."""
+        x, y = self.posterior.problem.x, self.posterior.problem.y
+        distinct = len(np.unique(np.column_stack([x, y]), axis=0))
+        copies, replicates = len(y) - distinct, distinct - len(np.unique(x, axis=0))
+        # Without true replicates, a single copy makes the evidence grow without limit in tau2.
+        enough = 1 if self.posterior.logs[0] > HIGHEST - 0.01 else max(3, len(y) / 10)
+        if copies >= enough and replicates <= min(copies, distinct) / 5:
+            yield (
+                f"{copies:,} of {len(y):,} rows repeat another in {self.response!r} and every "
+                "predictor. The reference takes their shared noise for a pattern, so the "
+                "D-probabilities may be far too low. If they are copies, use "
+                "table.drop_duplicates()."
+            )
+
     def _doubts(self) -> Iterator[str]:
+        yield from self._copies()
         if not self._optima:
             return
         if not self._optima[0].settled:

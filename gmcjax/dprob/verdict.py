@@ -40,18 +40,21 @@ class Verdict:
         return self.text
 
 
-def judge_fit(reference: Reference, model: str, score: float, rivals: Sequence[float]) -> Verdict:
+def judge_fit(
+    reference: Reference, model: str, score: float, rivals: Sequence[float], doubts: Sequence[str]
+) -> Verdict:
     """Grade the best model's log absolute D-probability. `rivals` has it at other optima."""
     scales = 1 if reference.options.isotropic else len(reference.predictors)
     poor_below = GOOD - ALLOWANCE * scales
     lowest, highest = min([score, *rivals]), max([score, *rivals])
     grade = "good" if lowest >= GOOD else "poor" if highest < poor_below else "unclear"
-    if reference.doubts:
+    if doubts or reference.doubts:
         grade = "unclear"
     lines = [
         _HEADLINES[grade],
         f"The closest is {model}, with a log absolute D-probability of {score:.1f} (type 2). "
         f"Good is above {GOOD:.1f}, and poor is below {poor_below:.1f}.",
+        *doubts,
         *reference.notes,
     ]
     if rivals:

@@ -37,12 +37,15 @@ def simulate(seed, curve):
 
 
 def test_a_sparse_linear_model_is_favoured():
-    results = [gx.dprob.compare(simulate(seed, 0), "y") for seed in range(6)]
+    results = [gx.dprob.compare(simulate(seed, 0), "y") for seed in range(20)]
     assert all((result.inclusion().loc[["a", "c"]] > 0.999).all(axis=None) for result in results)
     assert all(result.verdict().grade != "poor" for result in results)
     # As under AIC, an idle predictor sometimes gets in, so the truth leads on average.
     weights = pd.concat(result.table for result in results).groupby("predictors")["conditional1"]
     assert weights.mean().idxmax() == ("a", "c")
+    # It must also come first, and be graded good, in most single tables.
+    assert sum(result.best(1)["predictors"].item() == ("a", "c") for result in results) > 10
+    assert sum(result.verdict().ok for result in results) > 10
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -60,6 +63,19 @@ def test_the_right_formula_restores_the_fit():
     assert result.verdict().ok
     labels = [label.get_text() for label in plots.models(result).axes[0].get_xticklabels()]
     assert labels == ["a", "c", "I(a ** 2)", "a:c"]
+
+
+def test_a_formula_that_beats_the_reference_is_not_called_poor():
+    rng = np.random.default_rng(0)
+    logs = 3 * rng.normal(size=200)
+    table = pd.DataFrame({"x": np.exp(logs), "log_x": logs, "y": logs + rng.normal(size=200) / 2})
+    with pytest.warns(gx.GmcjaxWarning, match=r"'y ~ log\(x\)' fits better than the reference"):
+        result = gx.dprob.compare(table, "y", formulas=["y ~ x", "y ~ log(x)"])
+    assert result.verdict().grade == "unclear"
+    assert "cannot be trusted" in str(result)
+    remedied = gx.dprob.compare(table, "y", formulas=["y ~ x", "y ~ log_x"])
+    assert remedied.table.loc[1, "conditional1"] > 0.999
+    assert remedied.verdict().ok
 
 
 def test_the_plot_shows_the_table(ozone, tmp_path):

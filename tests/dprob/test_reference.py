@@ -92,3 +92,14 @@ def test_a_response_without_noise_is_doubted():
     table = random_table(0).assign(y=lambda t: t["x0"] ** 2)
     with pytest.warns(gx.GmcjaxWarning, match="almost no noise"):
         assert gx.dprob.compare(table, "y").verdict().grade == "unclear"
+
+
+def test_copied_rows_are_doubted_and_chance_ties_are_not():
+    table = random_table(0, 1, rows=ROWS // 2)
+    with pytest.warns(gx.GmcjaxWarning) as caught:
+        assert gx.dprob.compare(pd.concat([table, table]), "y").verdict().grade == "unclear"
+    assert "30 of 60 rows repeat another" in str(caught[0].message)
+    rng = np.random.default_rng(0)
+    dose = rng.integers(4, size=ROWS)
+    scores = pd.DataFrame({"dose": dose, "y": (dose + rng.normal(size=ROWS)).round()})
+    assert not gx.dprob.fit_reference(scores, "y").doubts
