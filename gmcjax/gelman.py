@@ -122,11 +122,13 @@ def _centred(chains: Chains) -> Chains:
 def _factors(chains: Chains, confidence: float) -> tuple[Factors, Factors]:
     m, n = chains.shape[1:]
     means, variances = chains.mean(2), _centred(chains).var(2, ddof=1)
+    means -= means[:, :1].copy()  # So that identical chains differ by exactly 0.
     offsets = (means - means.mean(1, keepdims=True)) ** 2
     within, between, c = variances.mean(1), n * offsets.sum(1) / (m - 1), 1 + 1 / m
     pooled = ((n - 1) * within + c * between) / n
 
-    var_within, var_between = variances.var(1, ddof=1) / m, 2 * between**2 / (m - 1)
+    var_within = (variances - variances[:, :1]).var(1, ddof=1) / m
+    var_between = 2 * between**2 / (m - 1)
     covariance = n / m * ((variances - within[:, None]) * offsets).sum(1) / (m - 1)
     var_pooled = (n - 1) ** 2 * var_within + c**2 * var_between + 2 * (n - 1) * c * covariance
     df = 2 * (n * pooled) ** 2 / var_pooled

@@ -66,3 +66,10 @@ def test_stuck_chains_never_look_converged():
 def test_what_is_no_set_of_chains_is_refused(draws):
     with pytest.raises(gx.GmcjaxError, match="draws"):
         gelman_rubin(draws)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rounding_does_not_make_identical_chains_look_converged(seed):
+    x = np.random.default_rng(seed).normal(size=100)
+    found = gelman_rubin({"copied": [x] * 3, "stuck": np.full((3, 100), x[0])})
+    assert found.table.isna().all(axis=None)

@@ -1,6 +1,7 @@
 """Sequential Monte Carlo: generations of importance sampling under a shrinking tolerance."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from gmcjax.abc.result import ABCResult, as_chains
 from gmcjax.abc.search import Found, FromPrior, Particles, Proposal, search
 from gmcjax.abc.simulators import Summary
 from gmcjax.arguments import whole_number
+from gmcjax.errors import GmcjaxWarning
 
 MOST_GENERATIONS = 100
 SURPLUS = 2  # Effective particles for each draw, so that resampling seldom repeats one.
@@ -76,6 +78,14 @@ def _evolve(
         advice = f"The run reached epsilon = {epsilon:.4g}. Raise epsilon or max_simulations."
 
         epsilon, last = _next_tolerance(population)
+        if goal is None and last and epsilon:
+            warnings.warn(
+                f"smc could not shrink epsilon below {epsilon:.4g}, the distance of every "
+                "particle, so the draws may say little about the data. Give a smaller epsilon, "
+                "narrow the prior, or use a summary that varies more.",
+                GmcjaxWarning,
+                stacklevel=3,
+            )
         last |= len(history) == MOST_GENERATIONS
         if goal is not None and (last or epsilon <= goal):
             epsilon, last = goal, True

@@ -13,6 +13,9 @@ KERNELS = 48
 # The prior bounds every weight and can find a lost mode. One wide component covers a single mode
 # in many dimensions. Local kernels follow curved ridges and separate modes.
 PRIOR_SHARE, WIDE_SHARE = 0.1, 0.5
+# A proposal whose log prior density is this far below every particle's has no weight to speak of.
+# It is not simulated: the tails reach values at which a simulator would hang or fail.
+NEGLIGIBLE = 30
 
 
 def covariance_factor(points: Points) -> Float[np.ndarray, "dim dim"]:
@@ -33,6 +36,7 @@ class Mixture:
 
     def __init__(self, prior: Prior, points: Points, rng: np.random.Generator) -> None:
         self._prior, self._rng = prior, rng
+        self._least = prior.constrain(points)[1].min() - NEGLIGIBLE
         wide, centres = covariance_factor(points), rng.choice(points, KERNELS)
         distinct = np.unique(points, axis=0)
         neighbours = max(len(distinct) // 5, 4 * points.shape[1] + 4)
@@ -55,7 +59,7 @@ class Mixture:
         rows = labels == len(self._centres)
         points[rows] = self._prior.release(self._prior.draw(int(rows.sum())))
         values, log_prior = self._prior.constrain(points)
-        return values, points, log_prior
+        return values, points, np.where(log_prior < self._least, -np.inf, log_prior)
 
     def weigh(self, points: Points, log_prior: Column) -> Column:
         dim = points.shape[1]

@@ -13,8 +13,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float
-from numpyro.distributions import Distribution, ImproperUniform, biject_to
+from jaxtyping import Bool, Float
+from numpyro.distributions import (
+    Distribution,
+    ExpandedDistribution,
+    ImproperUniform,
+    Independent,
+    TransformedDistribution,
+    biject_to,
+)
 
 from gmcjax.abc.keys import Words, key_words, with_best_generator
 from gmcjax.errors import GmcjaxError
@@ -34,6 +41,17 @@ def _spans(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, slice]:
 
 def _side_by_side(arrays: list[Array]) -> Float[Array, "row column"]:
     return jnp.concatenate([a.reshape(len(a), -1).astype(float) for a in arrays], axis=1)
+
+
+def _inside(law: Distribution, value: Array) -> Bool[Array, " row"]:
+    """A transformed law's `support` omits its base's bounds, and `log_prob` may not check them."""
+    inside = law.support(value).reshape(len(value), -1).all(1)
+    if type(law) is TransformedDistribution:
+        for transform in reversed(law.transforms):
+            value = transform.inv(value)
+    elif not isinstance(law, ExpandedDistribution | Independent):
+        return inside
+    return inside & _inside(law.base_dist, value)
 
 
 class Prior:
@@ -156,9 +174,8 @@ class Prior:
                 onto = biject_to(law.support)
                 value = onto(point)
                 total += onto.log_abs_det_jacobian(point, value).reshape(n, -1).sum(1)
-            total += (
-                jnp.where(law.support(value), law.log_prob(value), -jnp.inf).reshape(n, -1).sum(1)
-            )
+            density = law.log_prob(value).reshape(n, -1).sum(1)
+            total += jnp.where(_inside(law, value), density, -jnp.inf)
             values.append(value)
         return _side_by_side([*values, jnp.where(jnp.isfinite(total), total, -jnp.inf)])
 

@@ -16,6 +16,7 @@ from gmcjax.errors import GmcjaxWarning
 from gmcjax.results import Draws, Result
 
 GENERATION = ("epsilon", "simulations", "acceptance_rate", "ess")
+MANY_DRAWS = 400
 
 
 def as_chains(rows: np.ndarray) -> np.ndarray:
@@ -83,6 +84,11 @@ class ABCResult(Result):
         notes, stuck = list(self._notes), 0
         if rates is None:
             remedy = "Run again with more draws."
+            if still.all() and self.distances.size >= MANY_DRAWS:
+                remedy = (
+                    "This sampler has no chain to get stuck: the posterior is all but certain of "
+                    "that value, and more draws will not change it."
+                )
             if len(self.distances) == 1:
                 half = self.distances.size // 2
                 draws = {name: x[0, : 2 * half].reshape(2, half) for name, x in draws.items()}

@@ -26,6 +26,7 @@ Summary = Callable[[Any], Any]
 Summaries = Float[np.ndarray, "row summary"]
 MOST_BATCHES = 64  # In one compiled call, which Ctrl-C cannot interrupt.
 MOST_NUMBERS = 2**20  # In the result of one compiled call.
+MOST_TRIALS = 64  # To learn whether a simulator takes a generator or a key.
 # Batched calls of these can deadlock on a CPU: see numerics/linalg.py.
 _LAPACK = re.compile(r"= (cholesky|triangular_solve|lu|qr|geqrf|eigh?|svd|schur)\b")
 
@@ -81,15 +82,23 @@ class Plain:
         self._simulator, self._prior, self._rng = simulator, prior, rng
         self.notes = [f"The simulator ran in Python, without compiling ({describe(why)})."]
         self._own = rng.spawn(1)[0]
-        first, errors = prior.sample[:1], []
+        unused = self._own.bit_generator.state
+        for row in prior.sample[:MOST_TRIALS]:
+            self._try(row)
+            # A call that returns before it draws any noise does not show which source it takes.
+            if self._takes_key or self._own.bit_generator.state != unused:
+                break
+
+    def _try(self, row: Float[np.ndarray, " value"]) -> None:
+        errors = []
         for self._takes_key in (False, True):
             try:
-                self.example = self._simulate(first[0])
+                self.example = self._simulate(row)
                 return
             except Exception as error:
                 errors.append(error)
         raise GmcjaxError(
-            f"simulator failed at {prior.unpack(first[0])}, both with a NumPy generator "
+            f"simulator failed at {self._prior.unpack(row)}, both with a NumPy generator "
             f"({describe(errors[0])}) and with a JAX key ({describe(errors[1])}). It must be a "
             "function simulator(key, params) that returns one data set."
         ) from errors[1]
@@ -183,7 +192,9 @@ class Compiled:
         padded = np.empty((self.capacity, values.shape[1]))
         padded[:n], padded[n:] = values, values[-1]
         params = self._prior.unpack(padded.reshape(grid))
-        output = self._program(-(-n // self.batch_size), words.reshape(grid), params)
+        # A value may overflow float32. JAX crashes if NumPy's warning of that is made an error.
+        with np.errstate(over="ignore"):
+            output = self._program(-(-n // self.batch_size), words.reshape(grid), params)
         void, found = jax.tree.map(lambda x: np.asarray(x).reshape(-1, *x.shape[2:])[:n], output)
         if self._later:
             parts, form = jax.tree.flatten(found)

@@ -132,3 +132,11 @@ def test_standardizing_lets_a_small_summary_count():
         hit = ndtr(10 * (0.5 + width - mu)) - ndtr(10 * (0.5 - width - mu))
         exact = normal.law_on(mu, stats.norm.pdf(mu) * hit)
         assert_chains_follow(posterior(result, "mu")[..., k], exact)
+
+
+@pytest.mark.parametrize("name", ["mcmc", "smc"])
+def test_a_transformed_prior_keeps_its_bounds_without_numpyros_validation(name):
+    base = dist.Uniform(-1, 1, validate_args=False)
+    law = dist.TransformedDistribution(base, dist.transforms.ExpTransform()).expand([2])
+    result = SAMPLERS[name]({"a": law}, lambda key, _: jax.random.normal(key), 0.0, epsilon=1)
+    assert_chains_follow(np.log(posterior(result, "a")[..., 1]), stats.uniform(-1, 2).cdf)

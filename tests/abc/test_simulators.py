@@ -146,3 +146,47 @@ def test_bad_input_is_refused_by_name(sample, change, message):
     given = {"prior": PRIOR, "simulator": simulate_mean, "observed": 1.0, "epsilon": 1, "seed": 0}
     with pytest.raises(gx.GmcjaxError, match=message):
         getattr(gx.abc, sample)(**given | change)
+
+
+def test_a_first_trial_that_returns_early_does_not_decide_between_key_and_generator():
+    def simulate(key, params):
+        if params["theta"] < 0.9:
+            return np.nan
+        return jax.random.uniform(key)
+
+    prior = {"theta": dist.Uniform(0, 1)}
+    result = gx.abc.rejection(prior, simulate, 0.5, epsilon=1, draws=20, seed=0)
+    assert result.samples["theta"].min() >= 0.9
+
+
+def test_smc_does_not_simulate_what_the_prior_all_but_excludes():
+    def simulate(rng, params):
+        assert params["rate"] < 100  # A simulator of single events would take very long.
+        return rng.poisson(params["rate"])
+
+    result = gx.abc.smc({"rate": dist.Exponential(1)}, simulate, 1, epsilon=0, seed=0)
+    normal.assert_chains_follow(normal.posterior(result, "rate"), stats.gamma(2, scale=0.5).cdf)
+
+
+def test_smc_warns_if_equal_distances_stop_it():
+    def simulate(key, params):
+        return jnp.minimum(simulate_mean(key, params), -100)
+
+    with pytest.warns(gx.GmcjaxWarning, match="could not shrink epsilon below 100") as caught:
+        gx.abc.smc(PRIOR, simulate, 0.0, draws=100, seed=0)
+    assert caught[0].filename == __file__
+
+
+def test_independent_draws_of_one_value_are_not_sent_back_for_more():
+    prior = {"theta": dist.DiscreteUniform(0, 5)}
+    result = gx.abc.rejection(prior, simulate_mean, 2.0, epsilon=0.2, seed=0)
+    assert "more draws will not change" in str(result.diagnose())
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_parameter_beyond_float32_is_a_miss():
+    def simulate(key, params):
+        return params["scale"] * jax.random.normal(key)
+
+    result = gx.abc.rejection({"scale": dist.LogNormal(0, 60)}, simulate, 0.0, epsilon=1, seed=0)
+    assert result.failures > 0
