@@ -32,7 +32,8 @@ def test_every_dtype_survives_the_sampler():
     labels = pd.Index([0, ("a", 1), 2.5, "twice", "twice", *list(HOLDERS)[5:]], tupleize_cols=False)
     table = pd.concat(columns, axis=1).set_axis(labels, axis=1).set_axis(["same"] * 40)
     before = table.copy()
-    tables = quick_impute(table, m=2, factors=3)
+    with pytest.warns(gx.GmcjaxWarning, match="Empty text counts as a level"):
+        tables = quick_impute(table, m=2, factors=3)
     assert_frame_equal(table, before, check_exact=True)
     for filled in tables:
         assert_only_gaps_changed(table, filled)
