@@ -30,7 +30,7 @@ def single(tree):
     )
 
 
-def draw_prior(rng):
+def draw_prior(rng, prior=PRIOR):
     k, d = FACTORS, LATENT
     df = k + 1 + rng.lognormal(np.log(k), 1.5)
     scale = df * stats.wishart.rvs(k + 2, 0.3 * np.eye(k) / (k + 2), random_state=rng)
@@ -38,18 +38,18 @@ def draw_prior(rng):
     covariance = stats.invwishart.rvs(df, scale, size=COMPS, random_state=rng)
     root = np.linalg.cholesky(covariance)
     mean = (root @ rng.normal(size=(COMPS, k, 1)))[..., 0] / np.sqrt(kappa)
-    alpha = rng.gamma(PRIOR.a_alpha, 1 / PRIOR.b_alpha)
+    alpha = rng.gamma(prior.a_alpha, 1 / prior.b_alpha)
     log_left = -rng.exponential(size=COMPS - 1) / alpha  # 1 - V is Beta(alpha, 1).
     log_weight = np.r_[np.log(-np.expm1(log_left)), 0] + np.r_[0, log_left.cumsum()]
-    local = rng.gamma(PRIOR.nu / 2, 2 / PRIOR.nu, (d, k))
-    decay = rng.gamma([PRIOR.a1, *[PRIOR.a2] * (k - 1)])
+    local = rng.gamma(prior.nu / 2, 2 / prior.nu, (d, k))
+    decay = rng.gamma([prior.a1, *[prior.a2] * (k - 1)])
     loading = rng.normal(size=(d, k)) / np.sqrt(local * decay.cumprod())
     knots = np.pad(0.6 * rng.gamma(4, 1 / 4, (ORDERED, 8)), ((0, 0), (1, 0))).cumsum(1)
     return Parameters(
         Base(scale, df, kappa),
         Components(mean, np.linalg.inv(root)),
         Sticks(log_weight, alpha),
-        Regression(loading, rng.normal(size=d), PRIOR.b_sigma / rng.gamma(PRIOR.a_sigma, size=d)),
+        Regression(loading, rng.normal(size=d), prior.b_sigma / rng.gamma(prior.a_sigma, size=d)),
         Shrinkage(local, decay),
         knots - knots[:, 4:5] + rng.normal(size=(ORDERED, 1)),
         rng.lognormal(0, 0.25, (ORDERED, 2)),

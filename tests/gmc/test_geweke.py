@@ -16,6 +16,8 @@ from tests.gmc import model
 
 REPLICATES, STEPS = 2500, 16
 BLOCKS, ROWS = 2, 5  # The last row is padding.
+# Strong loadings and little noise, so that a fault in the labels shows in z.
+PRIOR = model.PRIOR._replace(a1=np.float32(2), a2=np.float32(2), b_sigma=np.float32(0.1))
 
 
 @quick_jit
@@ -26,7 +28,7 @@ def sweep_each(key, states, cells, prior):
 
 def draw_joint(rng):
     def one():
-        parameters = model.draw_prior(rng)
+        parameters = model.draw_prior(rng, PRIOR)
         rows = model.draw_rows(rng, parameters, BLOCKS * ROWS)
         return State(parameters, Rows(*(np.stack(np.split(x, BLOCKS, -1)) for x in rows)))
 
@@ -41,6 +43,11 @@ def statistics(states, gaps):
     centred = eta.mT - p.components.mean[every, label]
     white = (p.components.whiten[every, label] @ centred[..., None])[..., 0]
     in_gaps = gaps[:, 0, [0, 1, 2, 3, 4, 4]]
+    # Given the parameters, a row's label is independent of how many gaps it has.
+    tightness = np.log(np.linalg.det(p.components.whiten))
+    tightness -= (np.exp(p.sticks.log_weight) * tightness).sum(1, keepdims=True)
+    own = tightness[every[..., None], states.rows.label]
+    many_gaps = gaps.sum(2).clip(max=3)
     found = {
         **{jax.tree_util.keystr(path): x for path, x in jax.tree.leaves_with_path(p)},
         "scale / df": p.base.scale / p.base.df[:, None, None],
@@ -59,7 +66,8 @@ def statistics(states, gaps):
         "labels": label.sum(1),
         "shared labels": (label[:, :, None] == label[:, None]).sum((1, 2)),
         "weight of labels": np.exp(p.sticks.log_weight[every, label]).sum(1),
-        "spread of own component": np.log(np.linalg.det(p.components.whiten))[every, label].sum(1),
+        "tightness of own component": own.sum((1, 2)),
+        "the same by gaps": (own * (many_gaps - many_gaps.mean())).sum((1, 2)),
     }
     return {
         f"{name} {i}": column
@@ -92,13 +100,15 @@ def rejected(joint, prior, steps=STEPS):
     p = {
         name: stats.ks_2samp(found[name], x, method="asymp").pvalue for name, x in expected.items()
     }
+    for name in ("tightness of own component 0", "the same by gaps 0"):
+        p[f"mean of {name}"] = stats.ttest_1samp(found[name], 0).pvalue
     return {name: value for name, value in p.items() if value < 1e-3 / len(p)}
 
 
 def test_the_sweep_keeps_the_joint_law_of_all_five_kinds_with_gaps(joint):
-    assert rejected(joint, model.PRIOR) == {}
+    assert rejected(joint, PRIOR) == {}
 
 
 def test_a_wrong_conditional_is_caught(joint):
-    miscounted = model.PRIOR._replace(a_sigma=model.PRIOR.a_sigma + np.float32(0.5))
+    miscounted = PRIOR._replace(a_sigma=PRIOR.a_sigma + np.float32(0.5))
     assert any("noise_var" in name for name in rejected(joint, miscounted, steps=4))
