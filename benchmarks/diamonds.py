@@ -17,7 +17,7 @@ def population() -> pd.DataFrame:
 
 
 def sample(everything: pd.DataFrame, n: int, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Carat is always observed. Each other cell of a larger stone is likelier to go: 30% in all."""
+    """Carat is always observed. Each other cell of a larger stone is likelier to go."""
     rng = np.random.default_rng(seed)
     whole = everything.sample(n, random_state=rng).reset_index(drop=True)
     chance = expit(1.7 * np.log(whole.carat.to_numpy()) - 0.35)[:, None] * (
