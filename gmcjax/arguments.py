@@ -18,6 +18,12 @@ def whole_number(name: str, value: object, least: int = 1, most: int | None = No
     raise GmcjaxError(f"{name} must be a whole number {span}, not {value!r}.")
 
 
+def check_prob(prob: float) -> None:
+    """Refuse a probability that no central interval can have."""
+    if not 0 < prob < 1:
+        raise GmcjaxError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
+
+
 def resolve_seed(seed: int | None) -> int:
     """Return the seed to use and record: the one given, or a fresh one."""
     if seed is None:

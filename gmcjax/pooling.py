@@ -12,7 +12,7 @@ import pandas as pd
 from jaxtyping import Float
 from scipy import special
 
-from gmcjax.arguments import listing, suggest
+from gmcjax.arguments import check_prob, listing, suggest
 from gmcjax.errors import GmcjaxError
 
 Terms = Float[np.ndarray, " term"]
@@ -50,8 +50,7 @@ def pool(
     and Rubin's (1999) correction: by default the models' own, and infinite for plain pairs.
     `synthetic=True` is for analyses of synthetic tables, whose `fmi` is undefined.
     """
-    if not 0 < prob < 1:
-        raise GmcjaxError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
+    check_prob(prob)
     analyses = _analyses(results, variances)
     m, df_complete = len(analyses), _df_complete(analyses, df_complete)
     estimates = np.stack([analysis.estimate for analysis in analyses])

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.special import ndtr
 
-from gmcjax.arguments import suggest
+from gmcjax.arguments import check_prob, suggest
 from gmcjax.errors import GmcjaxError
 from gmcjax.gmc.margins import Margin, Numbers, Vector
 from gmcjax.tables.column import Column
@@ -35,8 +35,7 @@ class MarginDraws:
 
     def band(self, prob: float = 0.95) -> pd.DataFrame:
         """Return the `low`, `median` and `high` of each value's central interval."""
-        if not 0 < prob < 1:
-            raise GmcjaxError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
+        check_prob(prob)
         levels = [(1 - prob) / 2, 0.5, (1 + prob) / 2]
         # This convention leaves a further draw outside with exactly the stated probability.
         ends = np.quantile(self.draws, levels, axis=0, method="weibull")
