@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from jaxtyping import Int, UInt32
 
-from gmcjax.gmc.costs import Costs
+from gmcjax.gmc.costs import Costs, early_sweeps
 from gmcjax.gmc.encoding import Encoding
 from gmcjax.gmc.gibbs.blocks import Blocks
 from gmcjax.gmc.gibbs.state import Cells, Pace, Prior, State
@@ -128,7 +128,8 @@ class Chains:
         crew.plan(self.options.chains * (stage.warmup + stage.sweeps))
         recorder = Recorder(self.encoding, layout, self.wanted, self.options.keep_labels)
         with jax.enable_x64(False):
-            settings = layout.place((self.options.hyperparameters(), self.costs.pace), jax.P())
+            pace = self.costs.pace(early_sweeps(0 if self.done else stage.warmup))
+            settings = layout.place((self.options.hyperparameters(), pace), jax.P())
             data = layout.place_cells(self.cells), *settings
             first = self.states[0] if self.states else self._start(teams[0])
             advancer(layout.mesh)(self._words(teams[0]), first, *data, 0, 0)  # One compile for all.

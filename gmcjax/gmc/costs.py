@@ -8,6 +8,14 @@ from gmcjax.gmc.gibbs.state import Cells, Pace
 
 FEWEST_WARPS = 3
 LONGEST_PERIOD = 8
+MOST_EARLY = 150
+# Longer tables get less, since a slight cluster can be real there.
+MOST_FAVOUR, FAVOUR_BY_ROWS = 0.1, 5.0
+
+
+def early_sweeps(warmup: int) -> int:
+    """Return how many sweeps favour the larger components. The rest of the warm-up undoes it."""
+    return min(MOST_EARLY, 3 * warmup // 4)
 
 
 class Costs(NamedTuple):
@@ -16,6 +24,7 @@ class Costs(NamedTuple):
     base: float
     groupings: float  # For one update of their parameters.
     ordered: int
+    rows: int
 
     @classmethod
     def of(cls, cells: Cells, comps: int, factors: int) -> "Costs":
@@ -30,14 +39,17 @@ class Costs(NamedTuple):
             b * (2000 + 12 * d * d + 300 * a) + 6 * d * rows
             for a, b in zip(contexts, sizes, strict=False)
         )
-        return cls(1e-9 * base, 1e-9 * groupings, d - int(cells.owns.sum()))
+        return cls(1e-9 * base, 1e-9 * groupings, d - int(cells.owns.sum()), rows)
 
-    @property
-    def pace(self) -> Pace:
+    def pace(self, early: int = 0) -> Pace:
         warps = min(self.ordered, max(FEWEST_WARPS, self.ordered // 8))
-        period = np.clip(round(5 * self.groupings / self.base), 1, LONGEST_PERIOD)
-        return Pace(np.int32(warps), np.int32(period))
+        favour = min(MOST_FAVOUR, FAVOUR_BY_ROWS / self.rows**0.5)
+        return Pace(np.int32(warps), np.int32(self._period), np.int32(early), np.float32(favour))
 
     @property
     def sweep(self) -> float:
-        return self.base + self.groupings / int(self.pace.period)
+        return self.base + self.groupings / self._period
+
+    @property
+    def _period(self) -> int:
+        return int(np.clip(round(5 * self.groupings / self.base), 1, LONGEST_PERIOD))

@@ -12,6 +12,7 @@ from jax.custom_batching import sequential_vmap
 from numpyro.infer.mcmc import MCMCKernel
 
 from gmcjax.errors import GmcjaxError
+from gmcjax.gmc.costs import early_sweeps
 from gmcjax.gmc.gibbs.blocks import Blocks
 from gmcjax.gmc.gibbs.state import Rows, State
 from gmcjax.gmc.gibbs.sweep import sweep
@@ -32,7 +33,7 @@ class KernelState(NamedTuple):
     parameters: dict[str, Array]  # Named as in a fit's group "parameters".
     rows: Rows
     rng_key: Array  # The key's raw words.
-    turn: Array
+    turn: Array  # Negative in the early sweeps of the warm-up.
 
 
 class GMCKernel(MCMCKernel):
@@ -54,7 +55,7 @@ class GMCKernel(MCMCKernel):
         self.schema, self._table = Schema.infer(table, learned), table.copy()
         self._chains = prepare(self.schema, table, settings, seed=0)
 
-    def init(self, rng_key: Key, *unused: Any, **unnamed: Any) -> KernelState:
+    def init(self, rng_key: Key, num_warmup: int, *unused: Any, **unnamed: Any) -> KernelState:
         chains = self._chains
 
         def start(words: Any) -> State:
@@ -66,7 +67,7 @@ class GMCKernel(MCMCKernel):
             # NumPyro traces this for parallel chains, and the start is made on the host.
             words = jax.random.bits(key, (2,), jnp.uint32)
             state = jax.pure_callback(start, start([0]), words, vmap_method="sequential")
-            return _wrap(jax.tree.map(_widen, state), words, jnp.zeros((), int))
+            return _wrap(jax.tree.map(_widen, state), words, jnp.array(-early_sweeps(num_warmup), int))
 
         batched = jax.random.key_data(rng_key).ndim > 1
         return jax.vmap(one)(rng_key) if batched else one(rng_key)
@@ -81,7 +82,7 @@ class GMCKernel(MCMCKernel):
         chains = self._chains
         key = jax.random.wrap_key_data(state.rng_key, impl=GENERATOR)
         cells = cells_in_blocks(chains.cells, chains.layout.shape, chains.layout.order)
-        data = cells, chains.options.hyperparameters(), chains.costs.pace
+        data = cells, chains.options.hyperparameters(), chains.costs.pace()
         cells, prior, pace = jax.tree.map(_widen, data)
         swept = sweep(key, state.turn, _unwrap(state), Blocks(cells), prior, pace)
         return _wrap(swept, state.rng_key, state.turn + 1)

@@ -8,6 +8,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from gmcjax.gmc.gibbs.hierarchy import LEAST_VARIANCE, draw_bartlett, draw_moves
+from gmcjax.gmc.gibbs.rows import look_up
 from gmcjax.gmc.gibbs.state import Base, Components, Prior, Scalar, Spread, Sticks
 from gmcjax.numerics.compiling import settle
 from gmcjax.numerics.draws import pick
@@ -47,9 +48,13 @@ def sum_members(
     member = settle((label[:, None] == np.arange(comps)).astype(float))
     # Centring first keeps float32 from cancelling in the scatter matrices.
     e = settle(jnp.pad(eta - (member @ mean).T, ((0, 1), (0, 0)), constant_values=1))
-    # Of two ways to the same sums, take the one with the smaller array of products.
-    if k < comps:
-        sums = settle(settle((e[:, None] * e).reshape(-1, n)) @ member).T
+    # Of two ways to the same sums, the first has half the arithmetic but far more products to store.
+    if k < 3 * comps:
+        a, b = np.tril_indices(k + 1)
+        packed = settle(settle(look_up(e, a) * look_up(e, b)) @ member)
+        place = np.empty((k + 1, k + 1), np.int32)
+        place[a, b] = place[b, a] = np.arange(len(a))
+        sums = look_up(packed, place.ravel()).T
     else:
         sums = settle((settle(member.T)[:, None] * e).reshape(-1, n)) @ settle(e.T)
     sums = sums.reshape(comps, k + 1, k + 1)

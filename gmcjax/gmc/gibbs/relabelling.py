@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from gmcjax.gmc.gibbs.bounds import agrees, widths
-from gmcjax.gmc.gibbs.rows import Labels, Latent, Laws, look_up, pulls, take
+from gmcjax.gmc.gibbs.rows import Labels, Latent, Laws, log_joint, look_up, take
 from gmcjax.gmc.gibbs.state import Cells
 from gmcjax.numerics.compiling import settle
 from gmcjax.numerics.draws import pick
@@ -43,7 +43,7 @@ def move_labels(
     own = settle(look_up(settle(jnp.hstack([laws.mean, log_sd])), both).T)
     growth = settle(jnp.where(held, 0, own[d:, n:] - own[d:, :n]))
     moved = settle(jnp.where(held, u, own[:d, n:] + (u - own[:d, :n]) * jnp.exp(growth)))
-    joint = take(pulls(jnp.hstack([u, moved]), laws.precision, laws)[1], both[:, None], 1)
+    joint = log_joint(jnp.hstack([u, moved]), both, laws)
     before, after = joint.reshape(2, n) - take(fit, both.reshape(2, n), 0)
     accept = jnp.log(uniforms[1]) < after - before + sum(growth)
     accept = settle(accept & agrees(moved + shift, held, cells, knots))

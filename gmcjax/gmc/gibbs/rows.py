@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -28,15 +29,8 @@ class Laws(NamedTuple):
     mean: Float[Array, "comp latent"]
     whiten: Float[Array, "comp latent latent"]
     precision: Float[Array, "comp latent latent"]
-
-    @property
-    def log_peak(self) -> Float[Array, " comp"]:
-        """The log weight, plus the log density at the mean."""
-        return self.log_weight + log_det(self.whiten)
-
-    @property
-    def variance(self) -> Float[Array, "comp latent"]:
-        return (invert(self.whiten) ** 2).sum(2)
+    log_peak: Float[Array, " comp"]  # The log weight, plus the log density at the mean.
+    variance: Float[Array, "comp latent"]
 
 
 def component_laws(parameters: Parameters) -> Laws:
@@ -45,7 +39,9 @@ def component_laws(parameters: Parameters) -> Laws:
         loading, intercept, noise_var = parameters.regression
         half = invert(whiten).mT @ loading.T
         mean, whiten = mean @ loading.T + intercept, whitener(half.mT @ half + diagonal(noise_var))
-    return Laws(parameters.sticks.log_weight, mean, whiten, whiten.mT @ whiten)
+    log_weight, variance = parameters.sticks.log_weight, (invert(whiten) ** 2).sum(2)
+    log_peak = log_weight + log_det(whiten)
+    return Laws(log_weight, mean, whiten, whiten.mT @ whiten, log_peak, variance)
 
 
 def pulls(
@@ -63,6 +59,16 @@ def pulls(
     mean = settle(laws.mean.T)
     square = sum(pull[:, j] * (rows[:, j, None] - mean[j]) for j in range(d))
     return pull, settle(laws.log_peak - square / 2)
+
+
+def log_joint(u: Latent, label: Labels, laws: Laws) -> Float[Array, " row"]:
+    """Return the log of the weight times the density, in each row's own component."""
+    d, centred = len(u), settle(u.T - look_up(laws.mean, label))
+    # Each gather is of one contiguous run, padded to whole vector registers.
+    columns = settle(jnp.pad(laws.whiten.transpose(2, 0, 1), ((0, 0), (0, 0), (0, -d % 8))))
+    gather = jax.jit(look_up)  # So that it is traced only once.
+    white = settle(sum(gather(columns[j], label) * centred[:, j, None] for j in range(d)))
+    return look_up(laws.log_peak, label) - white**2 @ np.full(white.shape[1], 0.5, np.float32)
 
 
 def choose_gaps(
@@ -153,7 +159,7 @@ def draw_factors(
     return own(whiten.mT, own(whiten, pull) + settle(to_normal(uniforms)))
 
 
-def look_up(table: Array, index: Array) -> Array:
+def look_up(table: Array, index: ArrayLike) -> Array:
     return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 

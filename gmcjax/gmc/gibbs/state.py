@@ -28,10 +28,12 @@ class Prior(NamedTuple):
 
 
 class Pace(NamedTuple):
-    """How much of the costlier steps a sweep takes."""
+    """How much of the costlier steps a sweep takes, and how the warm-up begins."""
 
     warps: Int[AnyArray, ""]  # Columns in each sweep.
     period: Int[AnyArray, ""]  # Sweeps between updates of the groupings' parameters.
+    early: Int[AnyArray, ""]  # Sweeps before this one favour the larger components,
+    favour: Scalar  # by so much.
 
 
 class Cells(NamedTuple):

@@ -22,6 +22,7 @@ from gmcjax.gmc.gibbs.state import (
     Parameters,
     Prior,
     Rows,
+    Scalar,
     Spread,
     State,
 )
@@ -57,7 +58,7 @@ def sweep(
     # GPUs round float32 products by default, and these carry counts and select values.
     with jax.default_matmul_precision("highest"):
         state = draw_mixture(noise, state, blocks, prior)
-        model = Model.of(state.parameters)
+        model = Model.of(_favour_large(state.parameters, pace.favour * (turn < pace.early)))
         if model.guides:
             step = partial(draw_groupings, substream(key, turn, 1), blocks, model.laws)
             state = lax.cond(turn % pace.period == 0, step, lambda same: same, state)
@@ -78,17 +79,23 @@ def draw_rows(key: Key, turn: Int[Array, ""], block: Rows, cells: Cells, model: 
     uniforms = jnp.split(open_uniform(key, (sum(counts), len(label))), np.cumsum(counts[:-1]))
     shift: Any = groups.shift_of(parameters.groupings, group) if guides else None
     u = entries.draw_entries(uniforms[0], u, shift, label, cells, given, parameters.knots)
-    if guides:
-        now = uniforms[3], u, shift, group, cells, parameters, guides, laws
-        unknown = ((cells.group < 0) & cells.present).any()
-        u, group = lax.cond(unknown, lambda: regrouping.move_groups(*now), lambda: (u, group))
-    shift = groups.shift_of(parameters.groupings, group) if guides else 0
-    leaning = regrouping.leanings(guides, group) if guides else 0
-    label, u = lax.cond(
-        turn % 2 == 0,
-        lambda: rows.draw_labels(uniforms[1], u, cells.gaps, laws, leaning),
-        lambda: move_labels(uniforms[1], u, shift, label, cells, parameters.knots, laws, leaning),
-    )
+
+    def leaning(group: Array) -> Any:
+        return regrouping.leanings(guides, group) if guides else 0
+
+    def redraw(u: Array, group: Array) -> tuple[Array, Array, Array]:
+        # Groups move with the label integrated out, so only a fresh draw of it may follow.
+        if guides:
+            now = uniforms[3], u, shift, group, cells, parameters, guides, laws
+            unknown = ((cells.group < 0) & cells.present).any()
+            u, group = lax.cond(unknown, lambda: regrouping.move_groups(*now), lambda: (u, group))
+        return *rows.draw_labels(uniforms[1], u, cells.gaps, laws, leaning(group)), group
+
+    def move(u: Array, group: Array) -> tuple[Array, Array, Array]:
+        now = uniforms[1], u, shift if guides else 0, label, cells, parameters.knots, laws
+        return *move_labels(*now, leaning(group)), group
+
+    label, u, group = lax.cond(turn % 2 == 0, redraw, move, u, group)
     if len(eta):
         eta = rows.draw_factors(uniforms[2], u, label, parameters)
     return Rows(u, eta, label, group)
@@ -187,6 +194,16 @@ def draw_warps(
 
     u, knots = lax.fori_loop(first, first + count, step, (u, knots))
     return State(state.parameters._replace(knots=knots), state.rows._replace(u=u))
+
+
+def _favour_large(parameters: Parameters, favour: Scalar) -> Parameters:
+    """Raise the weights to the power 1 + favour. Only a warm-up may, as it changes the target.
+
+    The start has clusters to spare. Those that overlap others would only drift, and bias the fills
+    for thousands of sweeps. This empties them, while those that the rows call for hold their own.
+    """
+    log_weight = jax.nn.log_softmax((1 + favour) * parameters.sticks.log_weight)
+    return parameters._replace(sticks=parameters.sticks._replace(log_weight=log_weight))
 
 
 def _numbers_needed(parameters: Parameters) -> int:
