@@ -29,11 +29,11 @@ class Costs(NamedTuple):
     @classmethod
     def of(cls, cells: Cells, comps: int, factors: int) -> "Costs":
         d, rows = cells.low.shape
-        per_row = 230 + 30 * d + 0.15 * comps * (d * d + factors * factors)
+        per_row = 230 + 30 * d + comps * (5 + 0.06 * d * d + 0.15 * factors * factors)
         sizes = (cells.group.max(1) + 1).tolist()
         unknown = (cells.group < 0).any(0).sum()
         base = 1.5e5 + 1e4 * d + (comps * d**3 + d * factors**3) / 2 + rows * per_row
-        base += unknown * (per_row + sum(sizes) * (4 + d / 8))
+        base += unknown * (per_row + sum(sizes) * (2 + d / 16))
         contexts = [comps, *sizes[:-1]]
         groupings = sum(
             b * (2000 + 12 * d * d + 300 * a) + 6 * d * rows

@@ -67,7 +67,9 @@ class GMCKernel(MCMCKernel):
             # NumPyro traces this for parallel chains, and the start is made on the host.
             words = jax.random.bits(key, (2,), jnp.uint32)
             state = jax.pure_callback(start, start([0]), words, vmap_method="sequential")
-            return _wrap(jax.tree.map(_widen, state), words, jnp.array(-early_sweeps(num_warmup), int))
+            return _wrap(
+                jax.tree.map(_widen, state), words, jnp.array(-early_sweeps(num_warmup), int)
+            )
 
         batched = jax.random.key_data(rng_key).ndim > 1
         return jax.vmap(one)(rng_key) if batched else one(rng_key)

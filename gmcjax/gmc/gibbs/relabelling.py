@@ -5,6 +5,7 @@ apart there. Given z, a row could then never pass between them, and nor could on
 """
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
@@ -35,8 +36,10 @@ def move_labels(
     (d, n), held = u.shape, settle(widths(cells) < WIDE)
     precision = settle(1 / (1.5 * laws.variance))
     log_sd, pull = -jnp.log(precision) / 2, precision * laws.mean
-    table = jnp.hstack([pull, -precision / 2, -pull * laws.mean / 2 - log_sd])
-    fit = table @ settle(jnp.vstack([held * u, held * u * u, held])) + laws.log_weight[:, None]
+    table = jnp.hstack([-pull * laws.mean / 2 - log_sd, pull, -precision / 2])
+    power = np.arange(3)[:, None, None]  # Selecting is vectorised, and stacking is not.
+    powers = jnp.where(held, jnp.where(power > 0, u, 1) * jnp.where(power > 1, u, 1), 0)
+    fit = table @ settle(powers).reshape(-1, n) + laws.log_weight[:, None]
     new = pick(uniforms[0], settle(fit + jnp.transpose(leaning)))
 
     both = settle(jnp.concatenate([label, new]))
