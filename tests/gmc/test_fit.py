@@ -201,11 +201,22 @@ def test_a_seed_repeats_a_run_and_nothing_of_the_callers_changes(gappy):
 
 
 def test_a_continued_run_is_the_longer_run(gappy):
-    short = gx.fit_gmc(gappy, seed=0, **QUICK)
-    long = gx.fit_gmc(gappy, seed=0, chains=2, sweeps=40)
-    for continued in (short.extend(), short.extend(6).extend(14)):
+    short, long = (gx.fit_gmc(gappy, seed=0, chains=2, sweeps=n, draws=220) for n in (400, 440))
+    for continued in (short.extend(40), short.extend(6).extend(34)):
         assert_frame_equal(continued.impute().long(), long.impute().long())
-    assert short.sweeps == 20
+    assert short.sweeps == 400 and gx.fit_gmc(gappy, **QUICK).extend().sweeps == 40
+
+
+def test_the_warm_up_empties_the_clusters_that_a_table_does_not_need():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 1000)).cumsum(0)
+    hidden = np.where(x > np.quantile(x, 0.8), np.nan, y)
+    plain = gx.fit_gmc(pd.DataFrame({"x": x, "y": hidden}), seed=0, sweeps=400)
+    assert plain.occupancy()[..., 0].mean() > 900
+    apart = pd.DataFrame({"x": x, "y": np.where(np.arange(1000) < 50, -x, x) + (y - x) / 10})
+    rows = gx.fit_gmc(apart, seed=0, sweeps=400).simulate(20_000, seed=0)
+    astray = [((t.x - t.y).abs() > 1).mean() for t in (rows, apart)]
+    assert abs(astray[0] - astray[1]) < 2 * np.sqrt(astray[1] / 1000)
 
 
 def test_a_run_grows_until_its_budget_ends_and_then_names_the_columns(gappy, monkeypatch):
@@ -249,7 +260,7 @@ def test_cells_that_stick_are_reported_though_their_columns_summaries_agree(fit)
 
 def test_the_verdict_notes_extrapolation_and_columns_never_seen_together(whole):
     table = whole.assign(a=whole.a.mask(whole.visits > 12), y=whole.y.mask(whole.visits <= 12))
-    notes = " ".join(gx.fit_gmc(table, seed=0, chains=2, sweeps=2000).diagnose().notes)
+    notes = " ".join(gx.fit_gmc(table, seed=0, chains=2, sweeps=100).diagnose().notes)
     assert "outside the observed range: a " in notes and "same row: y ~ a." in notes
 
 

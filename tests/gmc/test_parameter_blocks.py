@@ -67,7 +67,7 @@ def assert_wishart(draws, df, scale):
         assert_follows(ratio, stats.chi2(df - FACTORS + 1).cdf)
 
 
-@pytest.mark.parametrize("k", [2, 5])
+@pytest.mark.parametrize("k", [2, 5, 9])
 def test_sums_over_members_follow_a_move_of_the_means(k):
     rng = np.random.default_rng(0)
     eta, mean, move = (rng.normal(size=shape).astype("f4") for shape in [(k, 9), (3, k), (3, k)])

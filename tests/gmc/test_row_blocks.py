@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from gmcjax.gmc.conditional import ROWS, draw_given, with_new_groups
 from gmcjax.gmc.gibbs import entries, rows
@@ -11,7 +11,7 @@ from gmcjax.gmc.gibbs.relabelling import move_labels
 from gmcjax.gmc.gibbs.sweep import Model, draw_rows
 from gmcjax.gmc.implied import LatentMixture
 from gmcjax.numerics.compiling import quick_jit
-from gmcjax.numerics.draws import new_key, substream
+from gmcjax.numerics.draws import new_key
 from gmcjax.parallel import Crew
 from tests.gmc import model
 from tests.gmc.model import FACTORS, LATENT, ORDERED
@@ -30,6 +30,11 @@ draw_labels = quick_jit(rows.draw_labels)
 def draw_entries(uniforms, u, label, cells):
     given = entries.conditionals(LAWS)
     return entries.draw_entries(uniforms, u, None, label, cells, given, PARAMETERS.knots)
+
+
+@quick_jit
+def one_turn(key, turn, block, cells, parameters):
+    return draw_rows(key, turn, block, cells, Model.of(parameters))
 
 
 def copies(x, n=N):
@@ -184,18 +189,35 @@ def test_steps_for_rows_with_unknown_groups_keep_their_law():
     rng = np.random.default_rng(0)
     start, exact = (model.single(model.draw_rows(rng, GROUPED, N)) for _ in range(2))
     cells = model.observe(GROUPED, start.u, start.group, rng.random((7, N)) < 0.6)
-
-    @quick_jit
-    def run(key, rows, cells, parameters):
-        def step(turn, rows):
-            return draw_rows(substream(key, turn), turn, rows, cells, Model.of(parameters))
-
-        return jax.lax.fori_loop(0, 40, step, rows)
-
-    end = jax.tree.map(np.asarray, run(new_key(0), start, cells, GROUPED))
+    end = start
+    for turn in range(40):
+        end = jax.tree.map(np.asarray, one_turn(new_key(0, turn), turn, end, cells, GROUPED))
     assert_same_rows(GROUPED, (end.u, end.group), (exact.u, exact.group))
     assert_alike(*((x.u - MEAN[x.label].T).var(0) for x in (end, exact)))
     assert (end.group == start.group)[cells.group >= 0].all()
     assert (end.group != start.group)[cells.group < 0].mean() > 0.3
     shown = model.observe(GROUPED, end.u, end.group, np.zeros((7, N), bool))
     assert np.allclose(shown.low[cells.bounded], cells.low[cells.bounded], atol=1e-3)
+
+
+@pytest.mark.parametrize("turn", [0, 1])
+def test_labels_still_fit_the_groups_after_either_turn(turn):
+    """A step that integrates the label out leaves it stale, unless a fresh draw follows."""
+    first, second = GROUPED.groupings
+    first = first._replace(log_affinity=6 * np.eye(*first.log_affinity.shape, dtype="f4"))
+    tied = GROUPED._replace(groupings=(first, second))
+    start = model.single(model.draw_rows(np.random.default_rng(0), tied, N))
+    cells = cells_of(start.u, [5, 6], tied, start.group)
+    end = jax.tree.map(np.asarray, one_turn(new_key(0), turn, start, cells, tied))
+    chance = special.softmax(np.float64(first.log_share + first.log_affinity), 1)[:, :4]
+    joint = np.exp(np.float64(GROUPED.sticks.log_weight))[:, None] * chance
+    assert_shares(4 * end.label + end.group[0], joint.ravel())
+
+
+def test_a_rows_own_density_is_scipys():
+    u, _, label, _ = model.single(model.draw_rows(np.random.default_rng(0), PARAMETERS, 50))
+    each = [
+        stats.multivariate_normal(*own).logpdf(u.T) for own in zip(MEAN, COVARIANCE, strict=True)
+    ]
+    exact = np.choose(label, each) + LAWS.log_weight[label] + LATENT / 2 * np.log(2 * np.pi)
+    assert np.allclose(quick_jit(rows.log_joint)(u, label, LAWS), exact, atol=1e-3)

@@ -48,7 +48,7 @@ def sum_members(
     member = settle((label[:, None] == np.arange(comps)).astype(float))
     # Centring first keeps float32 from cancelling in the scatter matrices.
     e = settle(jnp.pad(eta - (member @ mean).T, ((0, 1), (0, 0)), constant_values=1))
-    # Of two ways to the same sums, the first has half the arithmetic but far more products to store.
+    # Of two ways to the same sums, the first has half the arithmetic but more products to store.
     if k < 3 * comps:
         a, b = np.tril_indices(k + 1)
         packed = settle(settle(look_up(e, a) * look_up(e, b)) @ member)
