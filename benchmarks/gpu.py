@@ -44,12 +44,30 @@ def same_rows(draw: Any, devices: list[Any]) -> float:
     return min(1.0, len(p) * min(p))
 
 
+def same_fills(fit: Any, table: pd.DataFrame, devices: list[Any]) -> float:
+    """Return the p-value of the column whose fills differ most, in level or in their errors.
+
+    Both devices get the same seed, and so the same draw of the parameters.
+    """
+    hidden = np.random.default_rng(0).random(table.shape) < 0.2
+    fills = []
+    for device in devices:
+        with jax.default_device(device):
+            fills.append(fit.impute(table.mask(hidden), m=1, seed=0)[0])
+    p = []
+    for name, own in zip(table, (hidden & table.notna().to_numpy()).T, strict=True):
+        ranks = pd.concat([t[name][own] for t in (table, *fills)]).factorize(sort=True)[0]
+        truth, *drawn = ranks.reshape(3, -1)
+        p += [stats.ks_2samp(*(abs(x - centre) for x in drawn)).pvalue for centre in (0, truth)]
+    return min(1.0, len(p) * min(p))
+
+
 def checks(devices: list[Any]) -> Iterator[tuple[str, float]]:
     table = mixed_table(1000, 10)
     yield "Posterior", same_posterior(table, devices)
     yield "Posterior with a grouping", same_posterior(table, devices, groups=["x9"])
     fit = gx.fit_gmc(table, seed=0, sweeps=200, devices=devices[0])
-    yield "New rows", same_rows(lambda seed: fit.impute(table, m=1, seed=seed)[0], devices)
+    yield "New rows", same_fills(fit, pd.concat([table] * 10, ignore_index=True), devices)
     model = gx.CopulaModel.from_file(ROOT / "models" / "mixed_margins.toml")
     yield "Exact simulation", same_rows(lambda seed: model.simulate(200_000, seed=seed), devices)
 

@@ -21,7 +21,7 @@ import pandas as pd
 import gmcjax as gx
 from benchmarks.timing import markdown, measure, timed
 
-SHORT = 10  # Sweeps: enough for the chains to keep as many tables as they ever do.
+SHORT = 10  # Sweeps: at a million rows the chains then keep as many tables as they ever do.
 
 
 def mixed_table(rows: int, columns: int = 20) -> pd.DataFrame:

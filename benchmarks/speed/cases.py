@@ -40,6 +40,9 @@ def imputing() -> Iterator[Case]:
         )
         jobs = on_size(size, [ours, mice, sklearn], [command, cart, forest])
         yield Case("impute", size, f"{name}, m = {M}", *jobs)
+        for way, label in ("kernel", "one chain under NumPyro"), ("transformer", "GMCImputer"):
+            job = InPython(f"mixtures.by_{way}", (folder,))
+            yield Case(way, size, f"{name}, {label}", [], [job])
 
 
 def using_a_fit() -> Iterator[Case]:
@@ -59,6 +62,8 @@ def using_a_fit() -> Iterator[Case]:
         yield Case("describe", size, f"{made:,} {name}", [command])
         job = InPython("mixtures.pool", (fit, M))
         yield Case("pool", size, f"{name}, m = {M}", *on_size(size, [], [job]))
+        for what in ("quality", "margin", "correlation", "given"):
+            yield Case(what, size, name, [], [InPython("mixtures.inspect", (fit, what))])
         command = OnCommandLine(("report", fit, "-o", scratch("report.html")))
         yield Case("report", size, name, *on_size(size, [], [command]))
 
@@ -84,6 +89,9 @@ def simulating() -> Iterator[Case]:
     for size, rows in ("small", 1000), ("large", 5_000_000):
         command = OnCommandLine(("simulate", CONFOUNDED, "-n", rows, *PARQUET))
         yield Case("simulate", size, f"{rows:,} rows of confounded, to Parquet", [command])
+        ours = InPython("simulation.density", ("gmcjax", rows))
+        peer = InPython("simulation.density", ("statsmodels", rows), "statsmodels")
+        yield Case("density", size, f"{rows:,} rows, gaussian", [], [ours, peer])
 
 
 def by_nuts() -> Iterator[Case]:

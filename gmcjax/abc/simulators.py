@@ -18,7 +18,7 @@ from gmcjax.abc.keys import USUAL_GENERATOR, Words, key_words, with_best_generat
 from gmcjax.abc.priors import Prior, Values
 from gmcjax.abc.summaries import flatten, leaves
 from gmcjax.errors import GmcjaxError
-from gmcjax.numerics.compiling import quick_jit
+from gmcjax.numerics.compiling import on_cpu, quick_jit
 from gmcjax.parallel import Crew
 
 Simulator = Callable[[Any, dict[str, Any]], Any]
@@ -227,7 +227,7 @@ class Compiled:
         return simulate, simulate.trace(np.zeros((self.batch_size, 2), np.uint32), params)
 
     def _avoid_deadlock(self, program: str) -> None:
-        if self._may_shrink and jax.default_backend() == "cpu" and _LAPACK.search(program):
+        if self._may_shrink and on_cpu() and _LAPACK.search(program):
             self.batch_size = 1
 
 

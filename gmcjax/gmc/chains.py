@@ -127,7 +127,7 @@ class Chains:
         layout, teams = self.layout, self.teams
         crew.plan(self.options.chains * (stage.warmup + stage.sweeps))
         recorder = Recorder(self.encoding, layout, self.wanted, self.options.keep_labels)
-        with jax.enable_x64(False):
+        with jax.enable_x64(False), jax.default_device(layout.local_device):
             pace = self.costs.pace(early_sweeps(0 if self.done else stage.warmup))
             settings = layout.place((self.options.hyperparameters(), pace), jax.P())
             data = layout.place_cells(self.cells), *settings

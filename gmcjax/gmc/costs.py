@@ -14,7 +14,7 @@ MOST_FAVOUR, FAVOUR_BY_ROWS = 0.1, 5.0
 
 
 def early_sweeps(warmup: int) -> int:
-    """Return how many sweeps favour the larger components. The rest of the warm-up undoes it."""
+    """Return how many sweeps favour the larger components. They end before the warm-up does."""
     return min(MOST_EARLY, 3 * warmup // 4)
 
 

@@ -22,6 +22,7 @@ from gmcjax.gmc.options import Options
 from gmcjax.gmc.preparing import prepare
 from gmcjax.gmc.quantities import to_named, to_parameters
 from gmcjax.gmc.start import start_state
+from gmcjax.numerics.compiling import on_cpu
 from gmcjax.numerics.draws import GENERATOR, Key
 from gmcjax.spec.learned import parse_learned
 from gmcjax.tables.schema import Schema
@@ -32,7 +33,7 @@ RUN_OPTIONS = ("chains", "sweeps", "warmup", "draws", "budget", "keep_labels")
 class KernelState(NamedTuple):
     parameters: dict[str, Array]  # Named as in a fit's group "parameters".
     rows: Rows
-    rng_key: Array  # The key's raw words.
+    rng_key: Array  # Raw words, or the key that NumPyro puts here when a run goes on.
     turn: Array  # Negative in the early sweeps of the warm-up.
 
 
@@ -76,13 +77,13 @@ class GMCKernel(MCMCKernel):
 
     def sample(self, state: KernelState, *unused: Any, **unnamed: Any) -> KernelState:
         step = self._step
-        if jax.default_backend() == "cpu":
+        if on_cpu():
             step = sequential_vmap(step)  # Faster there, and LAPACK's batches stay small.
-        return jax.vmap(step)(state) if state.rng_key.ndim > 1 else step(state)
+        return jax.vmap(step)(state) if state.turn.ndim else step(state)
 
     def _step(self, state: KernelState) -> KernelState:
         chains = self._chains
-        key = jax.random.wrap_key_data(state.rng_key, impl=GENERATOR)
+        key = jax.random.wrap_key_data(jax.random.key_data(state.rng_key), impl=GENERATOR)
         cells = cells_in_blocks(chains.cells, chains.layout.shape, chains.layout.order)
         data = cells, chains.options.hyperparameters(), chains.costs.pace()
         cells, prior, pace = jax.tree.map(_widen, data)
@@ -91,7 +92,7 @@ class GMCKernel(MCMCKernel):
 
     def complete(self, state: KernelState) -> pd.DataFrame:
         """Return the table with the fills of one chain's state, such as `mcmc.last_state`."""
-        if state.rng_key.ndim > 1:
+        if state.turn.ndim:
             raise GmcjaxError("Take one chain first: jax.tree.map(lambda x: x[0], state).")
         parameters, rows = jax.tree.map(np.asarray, _unwrap(state))
         u, _, _, group = map(self._chains.layout.unblocked, rows)

@@ -63,8 +63,9 @@ class Layout:
         grain = max(128, 1 << max(rows.bit_length() - 4, 0))
         padded = -(-rows // grain) * grain
         count = -(-padded // (longest * len(devices))) * len(devices)
-        # Rows with unknown groups come first, so that the other blocks skip the step for them.
+        # Rows with unknown groups come first on each device: later blocks skip the step for them.
         order = np.argsort((cells.group >= 0).all(0), kind="stable")
+        order = np.concatenate([order[p :: len(devices)] for p in range(len(devices))])
         return cls(order, (count, -(-padded // (16 * count)) * 16), tuple(devices))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -74,6 +75,11 @@ class Layout:
     @cached_property
     def mesh(self) -> Mesh | None:
         return Mesh(np.array(self.devices), (AXIS,)) if len(self.devices) > 1 else None
+
+    @property
+    def local_device(self) -> Any:
+        own = (device for device in self.devices if device.process_index == jax.process_index())
+        return next(own, None)
 
     @property
     def on_cpu(self) -> bool:
@@ -114,16 +120,18 @@ class Layout:
 
     def fetch(self, array: jax.Array, block: np.ndarray, *inside: Any) -> np.ndarray:
         """Return `array[:, block, *inside]`, with 0 for the blocks of other processes."""
-        data: Any
-        if self.mesh is None:
+
+        def cells(data: Any, block: np.ndarray) -> np.ndarray:
             # A CPU's memory is the host's. Elsewhere only the chosen cells should travel.
-            data = np.asarray(array) if self.on_cpu else array
-            return np.asarray(data[:, block, *inside])
+            return np.asarray((np.asarray(data) if self.on_cpu else data)[:, block, *inside])
+
+        if self.mesh is None:
+            return cells(array, block)
         parts = []
         for shard in array.addressable_shards:
             start, stop, _ = shard.index[1].indices(self.shape[0])
-            own, data = (start <= block) & (block < stop), np.asarray(shard.data)
-            parts.append(np.where(own, data[:, np.where(own, block - start, 0), *inside], 0))
+            own = (start <= block) & (block < stop)
+            parts.append(np.where(own, cells(shard.data, np.where(own, block - start, 0)), 0))
         return np.sum(parts, 0, parts[0].dtype)
 
     def everyones(self, tree: Any) -> Any:

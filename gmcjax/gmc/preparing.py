@@ -19,6 +19,7 @@ from gmcjax.gmc.lookups import MOST_VALUES
 from gmcjax.gmc.margins import Scale
 from gmcjax.gmc.options import Options
 from gmcjax.memory import check_memory
+from gmcjax.numerics.compiling import current_device
 from gmcjax.parallel import core_count
 from gmcjax.tables.schema import Column, Schema
 
@@ -55,11 +56,8 @@ def prepare(
 
 
 def _devices(devices: Any) -> list[jax.Device]:
-    default = jax.default_device.value
     if devices is None:
-        return [
-            default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
-        ]
+        return [current_device()]
     listed = list(devices) if isinstance(devices, list | tuple) else [devices]
     if (
         not listed

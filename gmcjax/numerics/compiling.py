@@ -11,6 +11,16 @@ import jax
 settle = jax.lax.optimization_barrier
 
 
+def current_device() -> Any:
+    """Return the device on which work runs that names none. It follows `jax.default_device`."""
+    default = jax.default_device.value
+    return default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
+
+
+def on_cpu() -> bool:
+    return current_device().platform == "cpu"
+
+
 def quick_jit(function: Callable[..., Any], brief: bool = False) -> Callable[..., Any]:
     """Return `jax.jit(function)`, with compiler options that apply to it alone.
 
@@ -18,9 +28,9 @@ def quick_jit(function: Callable[..., Any], brief: bool = False) -> Callable[...
     """
 
     @cache
-    def jitted() -> Callable[..., Any]:
+    def jitted(cpu: bool) -> Callable[..., Any]:
         options: dict[str, Any] = {}
-        if jax.default_backend() == "cpu":
+        if cpu:
             options["xla_cpu_prefer_vector_width"] = 512
             if brief:
                 options["xla_backend_optimization_level"] = 1
@@ -30,4 +40,4 @@ def quick_jit(function: Callable[..., Any], brief: bool = False) -> Callable[...
                 options["xla_disable_hlo_passes"] = "cse_barrier_expander"
         return jax.jit(function, compiler_options=options)
 
-    return wraps(function)(lambda *arguments: jitted()(*arguments))
+    return wraps(function)(lambda *arguments: jitted(on_cpu())(*arguments))

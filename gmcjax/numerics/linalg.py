@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable
 from functools import wraps
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
+
+from gmcjax.numerics.compiling import on_cpu
 
 Matrices = Float[Array, "*batch dim dim"]
 Vectors = Float[Array, "*batch dim"]
@@ -25,7 +26,7 @@ def _safely_batched(function: Callable[..., Matrices]) -> Callable[..., Matrices
     def guarded(*matrices: Matrices) -> Matrices:
         shape = matrices[0].shape
         count, most = math.prod(shape[:-2]), max(1, 90_000 // shape[-1] ** 3)
-        if count <= most or jax.default_backend() != "cpu":
+        if count <= most or not on_cpu():
             return function(*matrices)
         size = max(size for size in range(1, most + 1) if count % size == 0)
         parts = [matrix.reshape(-1, size, *matrix.shape[-2:]) for matrix in matrices]

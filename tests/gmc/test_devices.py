@@ -9,7 +9,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import gmcjax as gx
-from gmcjax.gmc.chains import Chains
+from gmcjax.gmc.layout import Layout
 from tests.gmc import sharded
 
 
@@ -64,5 +64,6 @@ def test_two_processes_hold_half_the_rows_each_and_give_it_too(alone, tmp_path):
 
 
 def test_chains_batched_in_one_call_give_it_too(alone, monkeypatch):
-    monkeypatch.setattr(Chains, "teams", [[0, 1]])
+    monkeypatch.setattr(Layout, "on_cpu", False)
+    monkeypatch.setattr("gmcjax.gmc.gibbs.entries.on_cpu", lambda: False)
     assert_same_posterior(gx.fit_gmc(sharded.table(), **sharded.OPTIONS), alone)

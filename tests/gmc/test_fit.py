@@ -219,6 +219,16 @@ def test_the_warm_up_empties_the_clusters_that_a_table_does_not_need():
     assert abs(astray[0] - astray[1]) < 2 * np.sqrt(astray[1] / 1000)
 
 
+def test_only_a_warm_up_favours_large_clusters(gappy, monkeypatch):
+    def tables():
+        fits = (gx.fit_gmc(gappy, seed=0, warmup=warmup, **QUICK) for warmup in (0, 10))
+        return [fit.extend().impute().long() for fit in fits]
+
+    before = tables()
+    monkeypatch.setattr("gmcjax.gmc.costs.MOST_FAVOUR", 0)
+    assert [a.equals(b) for a, b in zip(before, tables(), strict=True)] == [True, False]
+
+
 def test_a_run_grows_until_its_budget_ends_and_then_names_the_columns(gappy, monkeypatch):
     monkeypatch.setattr("gmcjax.gmc.api.MOST_FIRST", 20)
     with pytest.warns(gx.ConvergenceWarning, match=r"(?s)budget.*\[(x|y|a|visits).*extend"):

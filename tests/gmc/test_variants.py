@@ -47,6 +47,14 @@ def test_numpyro_runs_the_kernel(pair, x64, method):
     assert table.notna().all(axis=None) and table.mask(pair.isna()).equals(pair)
 
 
+def test_numpyro_goes_on_from_a_warm_up_with_a_typed_key(pair):
+    kernel = gx.GMCKernel(pair, components=1)
+    mcmc = MCMC(kernel, num_warmup=20, num_samples=20, progress_bar=False)
+    mcmc.warmup(jax.random.key(0))
+    mcmc.run(jax.random.key(1))
+    assert mcmc.last_state.turn == 25 and kernel.complete(mcmc.last_state).notna().all(axis=None)
+
+
 def test_filled_cells_follow_a_curve():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(1000, 6)), columns=[*"xyabcd"])

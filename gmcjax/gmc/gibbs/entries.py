@@ -1,6 +1,7 @@
 """The Gibbs block for u, one entry of all rows at a time, with any factors integrated out."""
 
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from jaxtyping import Float
 from gmcjax.gmc.gibbs import warps
 from gmcjax.gmc.gibbs.rows import Labels, Latent, Laws, look_up, take
 from gmcjax.gmc.gibbs.state import FAR, Cells
-from gmcjax.numerics.compiling import settle
+from gmcjax.numerics.compiling import on_cpu, settle
 from gmcjax.numerics.draws import truncated_normal
 from gmcjax.numerics.linalg import apply
 
@@ -71,14 +72,20 @@ def draw_entries(
         limited = look_up(cells.outcome, j) == np.array([[1], [-1]])
         return jnp.where(limited, settle(best), np.array([[-FAR], [FAR]]))
 
-    def step(j: Array, u: Latent) -> Latent:
-        if 0 < ordered < d:
-            bounds = lax.cond(j < ordered, of_ordered, of_utility, j, u)
-        else:
-            bounds = (of_ordered if ordered else of_utility)(j, u)
+    def of_either(j: Array, u: Latent) -> Float[Array, "2 row"]:
+        return lax.cond(j < ordered, of_ordered, of_utility, j, u)
+
+    def step(bounds_of: Callable[[Array, Latent], Array], j: Array, u: Latent) -> Latent:
+        bounds = bounds_of(j, u)
         # Bounds travel as slices of one array: a loop that overwrites its input is not vectorised.
         bounds = settle(bounds if shift is None else bounds - look_up(shift, j))
         entry = truncated_normal(look_up(uniforms, j), *given.of_rows(j, u, label), *bounds)
         return lax.dynamic_update_index_in_dim(u, settle(entry), j, 0, allow_negative_indices=False)
 
-    return lax.fori_loop(0, d, step, u)
+    # One loop compiles sooner, but a GPU would wait for the host at each of its branches.
+    if 0 < ordered < d and on_cpu():
+        return lax.fori_loop(0, d, partial(step, of_either), u)
+    for start, stop, bounds_of in (0, ordered, of_ordered), (ordered, d, of_utility):
+        if start < stop:
+            u = lax.fori_loop(start, stop, partial(step, bounds_of), u)
+    return u
