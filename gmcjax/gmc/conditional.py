@@ -33,7 +33,7 @@ from gmcjax.numerics.linalg import invert
 from gmcjax.parallel import Crew
 
 ROWS = 64  # In every call, so that any number of rows shares one compiled program.
-PARTICLES = 8  # For each component. Each grouping adds as many again, and twice the polish.
+PARTICLES = 8  # For each component. Each grouping adds as many again, and as much polish.
 POLISH = 8
 
 
@@ -113,7 +113,7 @@ def _draw_block(
             return draw_rows(substream(key, number, 2 + turn), turn, rows, cells, model)
 
         start = draw_start(substream(key, number), cells, order, place, steps, model)
-        return lax.fori_loop(0, POLISH * (1 + 2 * len(model.guides)), polish, start)
+        return lax.fori_loop(0, POLISH * (1 + len(model.guides)), polish, start)
 
 
 def draw_candidates(

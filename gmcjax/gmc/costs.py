@@ -33,7 +33,7 @@ class Costs(NamedTuple):
         sizes = (cells.group.max(1) + 1).tolist()
         unknown = (cells.group < 0).any(0).sum()
         base = 1.5e5 + 1e4 * d + (comps * d**3 + d * factors**3) / 2 + rows * per_row
-        base += unknown * (per_row + sum(sizes) * (2 + d / 16))
+        base += unknown * (per_row + sum(sizes) * (4 + d / 8))
         contexts = [comps, *sizes[:-1]]
         groupings = sum(
             b * (2000 + 12 * d * d + 300 * a) + 6 * d * rows

@@ -63,8 +63,8 @@ class Layout:
         grain = max(128, 1 << max(rows.bit_length() - 4, 0))
         padded = -(-rows // grain) * grain
         count = -(-padded // (longest * len(devices))) * len(devices)
-        # Rows with unknown groups come first on each device: later blocks skip the step for them.
-        order = np.argsort((cells.group >= 0).all(0), kind="stable")
+        # On each device the costliest unknown groups come first, so later blocks skip their steps.
+        order = np.argsort(cells.group.max(1) @ (cells.group >= 0), kind="stable")
         order = np.concatenate([order[p :: len(devices)] for p in range(len(devices))])
         return cls(order, (count, -(-padded // (16 * count)) * 16), tuple(devices))
 
@@ -123,7 +123,8 @@ class Layout:
 
         def cells(data: Any, block: np.ndarray) -> np.ndarray:
             # A CPU's memory is the host's. Elsewhere only the chosen cells should travel.
-            return np.asarray((np.asarray(data) if self.on_cpu else data)[:, block, *inside])
+            data = np.asarray(data) if self.on_cpu else data
+            return np.asarray(data[:, block, *inside])
 
         if self.mesh is None:
             return cells(array, block)

@@ -66,9 +66,10 @@ def draw_entries(
         return lax.dynamic_index_in_dim(warped, j, 1, False, allow_negative_indices=False)
 
     def of_utility(j: Array, u: Latent) -> Float[Array, "2 row"]:
-        z = u if shift is None else u + shift
-        against = look_up(rivals, j)
-        best = reduce(jnp.maximum, (jnp.where(x, z[ordered + a], 0) for a, x in enumerate(against)))
+        z = (u[a] if shift is None else u[a] + shift[a] for a in range(ordered, d))
+        best = reduce(
+            jnp.maximum, (jnp.where(*x, 0) for x in zip(look_up(rivals, j), z, strict=True))
+        )
         limited = look_up(cells.outcome, j) == np.array([[1], [-1]])
         return jnp.where(limited, settle(best), np.array([[-FAR], [FAR]]))
 

@@ -1,16 +1,17 @@
 """The Metropolis step for the groups that a row does not show."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float, Int
 
 from gmcjax.gmc.gibbs.bounds import agrees, widths
 from gmcjax.gmc.gibbs.groups import shift_of
-from gmcjax.gmc.gibbs.rows import Latent, Laws, look_up, pulls, take
+from gmcjax.gmc.gibbs.rows import Labels, Latent, Laws, look_up, pulls, take
 from gmcjax.gmc.gibbs.state import FAR, Cells, Groups, Parameters
 from gmcjax.gmc.gibbs.warps import GRID, rewarp
 from gmcjax.numerics.compiling import settle
@@ -42,7 +43,7 @@ def guide_of(groups: Groups) -> Guide:
 
 
 def uniforms_needed(groupings: int) -> int:
-    return 2 * groupings + 3 if groupings else 0
+    return 2 * groupings + 4 if groupings else 0
 
 
 def leanings(guides: tuple[Guide, ...], group: Group) -> Float[Array, "row comp"]:
@@ -104,11 +105,11 @@ def propose(
     ]
 
     both: list[Int[Array, "2 row"]] = []  # The old groups and the new.
-    ratio = jnp.zeros((2, z.shape[1]))
-    for c, guide in enumerate(guides):
+
+    def draw(c: int, guide: Guide) -> tuple[Int[Array, "2 row"], Float[Array, "2 row"]]:
         precision = 1 / sum(doubts[:c] + doubts[c + 1 :], own)
-        terms = settle(jnp.vstack([precision * rest, precision * -0.5]))
-        fit = jnp.hstack([guide.effect, guide.effect**2]) @ terms
+        terms = settle(precision * jnp.where(np.array([[[True]], [[False]]]), rest, -0.5))
+        fit = jnp.hstack([guide.effect, guide.effect**2]) @ terms.reshape(-1, z.shape[1])
         if c + 1 < len(guides):
             child = known[c + 1]
             fit += (child >= 0) * take(guides[c + 1].log_chance, child.clip(0)[None], 1)
@@ -123,11 +124,19 @@ def propose(
         first = BUCKET * pick(uniforms[2 * c], settle(jnp.log(buckets[-1])))
         inside = settle(take(logit[-1], first + np.arange(BUCKET)[:, None], 0))
         new = jnp.where(known[c] < 0, first + pick(uniforms[2 * c + 1], inside), known[c])
-        both.append(settle(jnp.stack([old[c], new])))
-        log_proposal = (take(logit, both[c][:, None], 1) - top)[:, 0] - jnp.log(buckets.sum(1))
-        ratio -= jnp.where(known[c] < 0, log_proposal, 0)
-        if c:
-            ratio += guide.log_chance[both[c - 1], both[c]]
+        pair = settle(jnp.stack([old[c], new]))
+        log_proposal = (take(logit, pair[:, None], 1) - top)[:, 0] - jnp.log(buckets.sum(1))
+        return pair, jnp.where(known[c] < 0, log_proposal, 0)
+
+    def keep(c: int) -> tuple[Int[Array, "2 row"], Float[Array, "2 row"]]:
+        return jnp.stack([old[c], old[c]]), jnp.zeros((2, z.shape[1]))
+
+    ratio = jnp.zeros((2, z.shape[1]))
+    for c, guide in enumerate(guides):
+        unknown = (known[c] < 0).any()
+        pair, log_proposal = lax.cond(unknown, partial(draw, c, guide), partial(keep, c))
+        ratio -= log_proposal - (guide.log_chance[both[-1], pair] if c else 0)
+        both.append(pair)
     return jnp.stack([pair[1] for pair in both]), ratio
 
 
@@ -140,8 +149,8 @@ def move_groups(
     parameters: Parameters,
     guides: tuple[Guide, ...],
     laws: Laws,
-) -> tuple[Latent, Group]:
-    """Move each row's unknown groups together, with its label integrated out.
+) -> tuple[Latent, Labels, Group]:
+    """Move each row's unknown groups together, with its label integrated out, then redraw that.
 
     Entries in narrow cells keep their z, and so tell the groups apart. The others keep their u and
     move with the effects, as long as they stay in their cells: held, they would pin the groups.
@@ -155,7 +164,9 @@ def move_groups(
 
     joint = pulls(jnp.hstack([u, moved]), laws.precision, laws)[1]
     joint += leanings(guides, jnp.hstack([group, new]))
-    ratio += jax.nn.logsumexp(settle(joint.T), 0).reshape(2, -1)
+    joint = settle(joint.T).reshape(-1, *ratio.shape)
+    ratio += jax.nn.logsumexp(joint, 0)
     fits = agrees(moved + new_shift, held, cells, parameters.knots)
     accept = settle(fits & (jnp.log(uniforms[-2]) < ratio[1] - ratio[0]))
-    return jnp.where(accept, moved, u), jnp.where(accept, new, group)
+    label = pick(uniforms[-3], settle(jnp.where(accept, joint[:, 1], joint[:, 0])))
+    return jnp.where(accept, moved, u), label, jnp.where(accept, new, group)

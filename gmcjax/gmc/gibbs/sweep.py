@@ -79,23 +79,17 @@ def draw_rows(key: Key, turn: Int[Array, ""], block: Rows, cells: Cells, model: 
     uniforms = jnp.split(open_uniform(key, (sum(counts), len(label))), np.cumsum(counts[:-1]))
     shift: Any = groups.shift_of(parameters.groupings, group) if guides else None
     u = entries.draw_entries(uniforms[0], u, shift, label, cells, given, parameters.knots)
-
-    def leaning(group: Array) -> Any:
-        return regrouping.leanings(guides, group) if guides else 0
-
-    def redraw(u: Array, group: Array) -> tuple[Array, Array, Array]:
-        # Groups move with the label integrated out, so only a fresh draw of it may follow.
-        if guides:
-            now = uniforms[3], u, shift, group, cells, parameters, guides, laws
-            unknown = ((cells.group < 0) & cells.present).any()
-            u, group = lax.cond(unknown, lambda: regrouping.move_groups(*now), lambda: (u, group))
-        return *rows.draw_labels(uniforms[1], u, cells.gaps, laws, leaning(group)), group
-
-    def move(u: Array, group: Array) -> tuple[Array, Array, Array]:
-        now = uniforms[1], u, shift if guides else 0, label, cells, parameters.knots, laws
-        return *move_labels(*now, leaning(group)), group
-
-    label, u, group = lax.cond(turn % 2 == 0, redraw, move, u, group)
+    if guides:
+        now = uniforms[3], u, shift, group, cells, parameters, guides, laws
+        unknown, same = ((cells.group < 0) & cells.present).any(), (u, label, group)
+        u, label, group = lax.cond(unknown, lambda: regrouping.move_groups(*now), lambda: same)
+    shift = groups.shift_of(parameters.groupings, group) if guides else 0
+    leaning = regrouping.leanings(guides, group) if guides else 0
+    label, u = lax.cond(
+        turn % 2 == 0,
+        lambda: rows.draw_labels(uniforms[1], u, cells.gaps, laws, leaning),
+        lambda: move_labels(uniforms[1], u, shift, label, cells, parameters.knots, laws, leaning),
+    )
     if len(eta):
         eta = rows.draw_factors(uniforms[2], u, label, parameters)
     return Rows(u, eta, label, group)
