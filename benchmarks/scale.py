@@ -65,6 +65,7 @@ def one(rows: int, columns: int, converge: float | None) -> dict[str, Any]:
     table, start = mixed_table(rows, columns), time.perf_counter()
     fit = gx.fit_gmc(table, seed=0, sweeps=SHORT if converge is None else None)
     while converge and not fit.diagnose().ok and 2 * (time.perf_counter() - start) < converge:
+        print(f"{fit.sweeps:,} sweeps: {fit.diagnose()}", file=sys.stderr)
         fit = fit.extend()
     assert all(one.notna().all(axis=None) for one in fit.impute(m=10).stream())
     found = {"Sweeps": fit.sweeps, "Seconds": round(time.perf_counter() - start)}

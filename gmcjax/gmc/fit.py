@@ -60,7 +60,7 @@ class GMCFit(Result):
         assert chains.record is not None
         record, encoding, columns = chains.record, chains.encoding, schema.modelled
         posterior = Posterior(encoding, record.parameters)
-        every = quantities.identified(record, posterior.law, encoding, columns)
+        every = quantities.identified(record, posterior, columns)
         stuck = list(verdict.stuck_cells(chains, columns))
         judged = verdict.verdict(every, chains.options, stuck, list(verdict.notes(chains, columns)))
         groups = {

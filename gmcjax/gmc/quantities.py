@@ -23,6 +23,7 @@ from gmcjax.gmc.gibbs.state import (
 )
 from gmcjax.gmc.implied import LatentMixture, bin_cuts
 from gmcjax.gmc.margins import Margin
+from gmcjax.gmc.posterior import Posterior
 from gmcjax.gmc.record import Record
 from gmcjax.results import Draws
 from gmcjax.tables.column import Column
@@ -66,20 +67,18 @@ WARPS = {"knots": ("ordered", "knot"), "stretch": ("ordered", "side")}
 Quantity = tuple[str, str, Float[np.ndarray, "*draw"]]
 
 
-def identified(
-    record: Record, law: LatentMixture, encoding: Encoding, columns: Sequence[Column]
-) -> Draws:
+def identified(record: Record, posterior: Posterior, columns: Sequence[Column]) -> Draws:
     """Return the quantities by which a run is judged. One that cannot vary is left out."""
-    shape = record.occupancy.shape[:2]
+    shape, encoding = posterior.shape, posterior.encoding
     found: dict[str, dict[str, np.ndarray]] = {}
     quantities = list(_of_fills(record, encoding, columns))
     filled = sum(fills.shape[2] for fills in record.fills.values())
     # Margins with no closed form are costly, so they only stand in for the fills.
     wanting = filled < FEWEST_FILLS or not any(np.ptp(draws) for *_, draws in quantities)
     if encoding.margins and (wanting or not encoding.groupings):
-        quantities += _of_margins(law, encoding, columns)
+        quantities += _of_margins(posterior.law, encoding, columns)
     elif wanting:
-        quantities += _of_levels(law, encoding, columns)
+        quantities += _of_levels(posterior.law, encoding, columns)
     for name, label, draws in quantities:
         if np.ptp(draws) > 0:
             found.setdefault(name, {})[label] = draws.reshape(shape).astype(float)

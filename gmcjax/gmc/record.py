@@ -43,8 +43,16 @@ class Glimpse(NamedTuple):
 
     occupancy: Int[np.ndarray, "chain comp"]
     labels: Int[np.ndarray, "chain row"]
-    u: dict[int, Float[np.ndarray, "chain own cell"]]
-    group: dict[int, Int[np.ndarray, "chain grouping cell"]]
+    u: Float[np.ndarray, "chain item"]  # In the order of `Places`.
+    group: Int[np.ndarray, "chain grouping cell"]
+
+
+class Places(NamedTuple):
+    """Where cells lie, column after column, so that one gather fetches them all."""
+
+    cells: Int[np.ndarray, "2 cell"]  # The block, and the place in it.
+    items: Int[np.ndarray, "3 item"]  # The block, entry and place: a cell can have several entries.
+    shapes: list[tuple[int, int]]  # Each column's numbers of entries and of cells.
 
 
 @dataclass(frozen=True)
@@ -67,12 +75,13 @@ class Recorder:
         labels = fetch(label, *self._everywhere)
         own = labels[:, self._own] if self.layout.spans_processes else labels
         occupancy = np.array([np.bincount(chain, minlength=comps) for chain in own])
-        found = Glimpse(occupancy, labels[:, : len(labels.T) * self.keep_labels], {}, {})
-        for j, places in self._places.items():
-            block, place = (x if whole else self._thinned(x) for x in places)
-            found.u[j] = fetch(u, block, np.flatnonzero(self.encoding.owner == j)[:, None], place)
-            found.group[j] = fetch(group, block, groupings[:, None], place)
-        return parameters, found
+        (block, place), items, _ = self._places[whole or self.is_brief]
+        return parameters, Glimpse(
+            occupancy,
+            labels[:, : len(labels.T) * self.keep_labels],
+            fetch(u, *items),
+            fetch(group, block, groupings[:, None], place),
+        )
 
     def record(self, glimpses: Sequence[tuple[Parameters, Glimpse]], keep: np.ndarray) -> Record:
         """Decode glimpses that are all whole, or of which none is to be kept."""
@@ -92,8 +101,12 @@ class Recorder:
         occupancy, labels, u, group = jax.tree.map(lambda x: x.sum(0, x.dtype), parts)
         shape, summaries, fills = occupancy.shape[:2], {}, {}
         law = LatentMixture.of(jax.tree.map(np.concatenate, parameters))
-        for j, rows in self.wanted.items():
-            numbers = self.encoding.decode(j, np.concatenate(u[j]), np.concatenate(group[j]), law)
+        sizes = np.array(self._places[any(keep) or self.is_brief].shapes, int).reshape(-1, 2)
+        entries = np.split(np.concatenate(u), sizes.prod(1).cumsum(), -1)
+        groups = np.split(np.concatenate(group), sizes[:, 1].cumsum(), -1)
+        for i, (j, rows) in enumerate(self.wanted.items()):
+            own = entries[i].reshape(len(groups[i]), *sizes[i])
+            numbers = self.encoding.decode(j, own, groups[i], law)
             some = self._thinned(numbers) if numbers.shape[1] == len(rows) else numbers
             summaries[j] = self.encoding.summarise(j, some).reshape(*shape, -1)
             kept = numbers.reshape(*shape, -1)[:, keep]
@@ -105,8 +118,19 @@ class Recorder:
         return cells[..., :: -(-cells.shape[-1] // MOST_SUMMARISED)]
 
     @cached_property
-    def _places(self) -> dict[int, Any]:
-        return {j: self.layout.locate(rows) for j, rows in self.wanted.items()}
+    def _places(self) -> dict[bool, Places]:
+        """Those of all the cells to fill (True), and of those that are summarised."""
+        return {whole: self._locate(whole) for whole in {True, self.is_brief}}
+
+    def _locate(self, whole: bool) -> Places:
+        cells, items, shapes = [np.zeros((2, 0), np.int32)], [np.zeros((3, 0), np.int32)], []
+        for j, rows in self.wanted.items():
+            block, place = self.layout.locate(rows if whole else self._thinned(rows))
+            own = np.flatnonzero(self.encoding.owner == j).astype(np.int32)
+            cells.append(np.stack([block, place]))
+            items.append(np.reshape(np.broadcast_arrays(block, own[:, None], place), (3, -1)))
+            shapes.append((len(own), len(block)))
+        return Places(np.hstack(cells), np.hstack(items), shapes)
 
     @cached_property
     def _everywhere(self) -> Any:
