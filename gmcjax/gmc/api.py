@@ -42,7 +42,8 @@ def fit_gmc(
     The options, which may also stand in the spec's "copula":
 
     - `chains` (4), `draws` kept of each (100), and `sweeps` and `warmup` to fix the run's length.
-    - `budget`: the nominal CPU seconds up to which an unconverged run grows. By default up to 8.
+    - `budget`: the nominal CPU seconds up to which an unconverged run grows. By default up to 8,
+      or one doubling if that is more and convergence is near.
     - `components` (up to 32; 1 is the Gaussian copula), `factors`, `groups` and `keep_labels`.
     - `prior`: "learned", or "published" with its `delta`, `D_0`, `nu_mix` and `kappa_0`.
     - `a_alpha`, `b_alpha`, `a_sigma`, `b_sigma`, `nu`, `a1` and `a2`: hyperparameters.
@@ -58,13 +59,15 @@ def fit_gmc(
         far = fit.diagnose().table["ess"].min() < MIN_ESS / 2
         budget = settings.budget or (BUDGET_IF_FAR if far else BUDGET)
         most = min(int(budget / (chains.costs.sweep * settings.chains)), MOST_SWEEPS)
+        if not far and settings.budget is None:
+            most = max(most, 2 * first)
         while settings.sweeps is None and not fit.diagnose().ok:
             more = 0 if too_few_draws(settings) else min(chains.done, most - chains.done)
             if more < chains.done / 4:
                 message = f"The run ended, within its budget, after {chains.done:,} sweeps."
                 warnings.warn(f"{message} {fit.diagnose()}", ConvergenceWarning, stacklevel=2)
                 break
-            chains = chains.run(chains.next_stage(more), crew)
+            chains = chains.run(chains.next_stage(more), crew, spend=True)
             fit = GMCFit.of(schema, table, chains)
     return fit
 

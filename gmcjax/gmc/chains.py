@@ -122,8 +122,18 @@ class Chains:
         half = -(-(self.done + stage.warmup + stage.sweeps) // 2)
         return max(stage.draws, min(self.options.draws, half)) if self.done else stage.draws
 
-    def run(self, stage: Stage, crew: Crew) -> "Chains":
-        """Return the chains after `stage`, with its draws added to their record."""
+    def run(self, stage: Stage, crew: Crew, spend: bool = False) -> "Chains":
+        """Return the chains after `stage`, with its draws added to their record.
+
+        To `spend` these chains is to empty them of what is replaced, which spares a long table
+        from holding its states and fills twice.
+        """
+        earlier = self.record if stage.draws < self.draws_after(stage) else None
+        waiting = dict(enumerate(self.states or ()))
+        if spend and self.states and self.record:
+            self.states.clear()
+            if earlier is None:
+                self.record.fills.clear()
         layout, teams = self.layout, self.teams
         crew.plan(self.options.chains * (stage.warmup + stage.sweeps))
         recorder = Recorder(self.encoding, layout, self.wanted, self.options.keep_labels)
@@ -131,19 +141,21 @@ class Chains:
             pace = self.costs.pace(early_sweeps(0 if self.done else stage.warmup))
             settings = layout.place((self.options.hyperparameters(), pace), jax.P())
             data = layout.place_cells(self.cells), *settings
-            first = self.states[0] if self.states else self._start(teams[0])
-            advancer(layout.mesh)(self._words(teams[0]), first, *data, 0, 0)  # One compile for all.
+            waiting = waiting or {0: self._start(teams[0])}
+            advancer(layout.mesh)(self._words(teams[0]), waiting[0], *data, 0, 0)  # Compiles.
+
+            def begin(t: int) -> State:
+                return waiting.pop(t, None) or self._start(teams[t])
 
             def run_team(t: int) -> tuple[State, Record]:
-                state = self.states[t] if self.states else self._start(teams[t]) if t else first
-                return self._run_team(teams[t], state, data, stage, recorder, crew)
+                return self._run_team(teams[t], begin(t), data, stage, recorder, crew)
 
             # Devices must all enter their exchanges in the same order.
             every = range(len(teams))
             runs = [run_team(t) for t in every] if layout.mesh else crew.map(run_team, every)
         states, record = [run[0] for run in runs], _join([run[1] for run in runs], 0)
-        if self.record is not None:
-            record = self.record.followed_by(record, self.draws_after(stage))
+        if earlier is not None:
+            record = earlier.followed_by(record, self.draws_after(stage))
         done = self.done + stage.warmup + stage.sweeps
         return replace(self, states=states, record=record, done=done)
 

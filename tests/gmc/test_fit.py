@@ -236,6 +236,15 @@ def test_a_run_grows_until_its_budget_ends_and_then_names_the_columns(gappy, mon
     assert fitted.sweeps > 20 and not fitted.diagnose().ok
 
 
+def test_a_run_near_convergence_doubles_once_past_the_default_budget(gappy, monkeypatch):
+    monkeypatch.setattr("gmcjax.gmc.api.MOST_FIRST", 20)
+    monkeypatch.setattr("gmcjax.gmc.api.BUDGET", 1e-6)
+    monkeypatch.setattr("gmcjax.gmc.api.MIN_ESS", 0)
+    with pytest.warns(gx.ConvergenceWarning):
+        found = [gx.fit_gmc(gappy, seed=0, budget=budget).sweeps for budget in (None, 1e-6)]
+    assert found == [40, 20]
+
+
 def test_ctrl_c_stops_the_chains(fit, gappy, monkeypatch):
     ticks, tick = [], Crew.tick
 
