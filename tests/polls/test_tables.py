@@ -143,7 +143,7 @@ def test_bad_input_is_refused(table, options, message):
 
 
 def test_a_fit_is_saved_summarised_and_plotted(tmp_path):
-    fit = gx.polls.fit(TABLE[["B", "A"]].rename(columns={"B": r"$\B$"}), SIZES)
+    fit = gx.polls.fit(TABLE[["B", "A"]].rename(columns={"B": r"$\B$"}), SIZES, seed=0)
     fit.save(tmp_path / "polls.nc")
     loaded = gx.load(tmp_path / "polls.nc")
     assert repr(loaded) == repr(fit) and loaded.seed == fit.seed
