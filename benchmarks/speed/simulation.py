@@ -39,17 +39,16 @@ def by_statsmodels(copula: str, margins: list[str], rows: int) -> Task:
 
 
 def density(tool: str, rows: int) -> Task:
-    """The log density of a Gaussian copula of three variables, from normal quantiles or shares."""
+    """The log density of a Gaussian copula of three variables."""
     import numpy as np
-    from scipy.special import ndtr
 
-    z = np.random.default_rng(0).normal(size=(3, rows))
+    shares = np.random.default_rng(0).uniform(0.001, 0.999, (3, rows))
     if tool == "statsmodels":
         from statsmodels.distributions.copula.api import GaussianCopula
 
-        copula, shares = GaussianCopula(RHO + (1 - RHO) * np.eye(3), k_dim=3), ndtr(z.T)
-        return Task(lambda: copula.logpdf(shares))
+        copula = GaussianCopula(RHO + (1 - RHO) * np.eye(3), k_dim=3)
+        return Task(lambda: copula.logpdf(shares.T))
     from gmcjax.copula_lpdfs import multivar_gaussian_copula_lpdf as lpdf
 
-    named, rhos = dict(zip("abc", z, strict=True)), dict.fromkeys(["ab", "ac", "bc"], RHO)
+    named, rhos = dict(zip("abc", shares, strict=True)), dict.fromkeys(["ab", "ac", "bc"], RHO)
     return Task(lambda: np.asarray(lpdf(named, rhos)))
