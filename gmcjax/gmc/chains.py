@@ -19,7 +19,7 @@ from gmcjax.gmc.layout import AXIS, ON_GPU, Layout
 from gmcjax.gmc.options import Options
 from gmcjax.gmc.record import Record, Recorder
 from gmcjax.gmc.start import start_state
-from gmcjax.numerics.compiling import quick_jit
+from gmcjax.numerics.compiling import collector_paused, quick_jit
 from gmcjax.numerics.draws import GENERATOR, key_words
 from gmcjax.parallel import Crew
 
@@ -142,7 +142,8 @@ class Chains:
             settings = layout.place((self.options.hyperparameters(), pace), jax.P())
             data = layout.place_cells(self.cells), *settings
             waiting = waiting or {0: self._start(teams[0])}
-            advancer(layout.mesh)(self._words(teams[0]), waiting[0], *data, 0, 0)  # Compiles.
+            with collector_paused():
+                advancer(layout.mesh)(self._words(teams[0]), waiting[0], *data, 0, 0)  # Compiles.
 
             def begin(t: int) -> State:
                 return waiting.pop(t, None) or self._start(teams[t])

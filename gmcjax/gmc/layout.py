@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
-from jaxtyping import Int, Shaped
+from jaxtyping import Bool, Int, Shaped
 
 from gmcjax.gmc.gibbs.state import FAR, Cells, Rows, State
 
@@ -77,9 +78,12 @@ class Layout:
         return Mesh(np.array(self.devices), (AXIS,)) if len(self.devices) > 1 else None
 
     @property
+    def is_local(self) -> Bool[np.ndarray, " device"]:
+        return np.array([device.process_index == jax.process_index() for device in self.devices])
+
+    @property
     def local_device(self) -> Any:
-        own = (device for device in self.devices if device.process_index == jax.process_index())
-        return next(own, None)
+        return next(compress(self.devices, self.is_local), None)
 
     @property
     def on_cpu(self) -> bool:

@@ -12,6 +12,7 @@ from gmcjax.arguments import real_number, suggest, whole_number
 from gmcjax.errors import GmcjaxError, GmcjaxWarning
 from gmcjax.gmc.gibbs.state import Base, Prior
 from gmcjax.gmc.lookups import MOST_GROUPINGS
+from gmcjax.tables.schema import name_as_text
 
 # The most components by default, up to so many rows and latent dimensions. Few rows cannot fill
 # many components, and each costs the square of the dimensions.
@@ -145,9 +146,7 @@ def _checked(name: str, value: Any) -> Any:
             raise GmcjaxError(
                 f"groups must list up to {MOST_GROUPINGS} columns, not {value!r}. Give [] for none."
             )
-        return list(
-            dict.fromkeys(" ".join(map(str, n)) if isinstance(n, tuple) else str(n) for n in names)
-        )
+        return list(dict.fromkeys(map(name_as_text, names)))
     if name == "D_0":
         try:
             matrix = np.asarray(value, float)

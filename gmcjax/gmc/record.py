@@ -75,7 +75,7 @@ class Recorder:
         labels = fetch(label, *self._everywhere)
         own = labels[:, self._own] if self.layout.spans_processes else labels
         occupancy = np.array([np.bincount(chain, minlength=comps) for chain in own])
-        (block, place), items, _ = self._places[whole or self.is_brief]
+        (block, place), items, _ = self._places[bool(whole)]
         return parameters, Glimpse(
             occupancy,
             labels[:, : len(labels.T) * self.keep_labels],
@@ -101,7 +101,7 @@ class Recorder:
         occupancy, labels, u, group = jax.tree.map(lambda x: x.sum(0, x.dtype), parts)
         shape, summaries, fills = occupancy.shape[:2], {}, {}
         law = LatentMixture.of(jax.tree.map(np.concatenate, parameters))
-        sizes = np.array(self._places[any(keep) or self.is_brief].shapes, int).reshape(-1, 2)
+        sizes = np.array(self._places[any(keep)].shapes, int).reshape(-1, 2)
         entries = np.split(np.concatenate(u), sizes.prod(1).cumsum(), -1)
         groups = np.split(np.concatenate(group), sizes[:, 1].cumsum(), -1)
         for i, (j, rows) in enumerate(self.wanted.items()):
@@ -120,7 +120,8 @@ class Recorder:
     @cached_property
     def _places(self) -> dict[bool, Places]:
         """Those of all the cells to fill (True), and of those that are summarised."""
-        return {whole: self._locate(whole) for whole in {True, self.is_brief}}
+        every = self._locate(True)
+        return {True: every, False: every if self.is_brief else self._locate(False)}
 
     def _locate(self, whole: bool) -> Places:
         cells, items, shapes = [np.zeros((2, 0), np.int32)], [np.zeros((3, 0), np.int32)], []
@@ -139,5 +140,5 @@ class Recorder:
     @cached_property
     def _own(self) -> np.ndarray:
         """Which rows lie on this process's devices."""
-        local = np.array([d.process_index == jax.process_index() for d in self.layout.devices])
+        local = self.layout.is_local
         return local.repeat(self.layout.shape[0] // len(local))[self._everywhere[0]]

@@ -1,6 +1,8 @@
 """Control of XLA for programs of many small steps, where compiling can cost more than running."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any
 
@@ -21,10 +23,22 @@ def on_cpu() -> bool:
     return current_device().platform == "cpu"
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Tracing makes many lasting objects, which Python would search for garbage again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def quick_jit(function: Callable[..., Any], brief: bool = False) -> Callable[..., Any]:
     """Return `jax.jit(function)`, with compiler options that apply to it alone.
 
-    `brief` saves a fifth of the compiling, and costs nothing where all loops are simple.
+    `brief` saves a quarter of the compiling, and costs nothing where all loops are simple.
     """
 
     @cache
@@ -32,12 +46,15 @@ def quick_jit(function: Callable[..., Any], brief: bool = False) -> Callable[...
         options: dict[str, Any] = {}
         if cpu:
             options["xla_cpu_prefer_vector_width"] = 512
+            skipped = []
             if brief:
                 options["xla_backend_optimization_level"] = 1
+                skipped.append("while-loop-invariant-code-motion")
             if jax.__version_info__ < (0, 11):
                 # The older emitters compile in half the time, and the pass would undo `settle`.
                 options["xla_cpu_use_fusion_emitters"] = False
-                options["xla_disable_hlo_passes"] = "cse_barrier_expander"
+                skipped.append("cse_barrier_expander")
+            options["xla_disable_hlo_passes"] = ",".join(skipped)
         return jax.jit(function, compiler_options=options)
 
     return wraps(function)(lambda *arguments: jitted(on_cpu())(*arguments))

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import log_ndtr
 from jax.typing import ArrayLike
-from jaxtyping import Bool, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Float, Int, PRNGKeyArray, UInt32
 
 from gmcjax.numerics.compiling import settle
 
@@ -53,39 +53,6 @@ def to_normal(u: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     s = lax.sqrt(lax.max(-lax.log(4 * u * (1 - u)), jnp.zeros((), u.dtype)))
     above, below = (reduce(lambda y, c: y * s + c, terms) for terms in (_ABOVE, _BELOW))
     return (2 * u - 1) * above / below
-
-
-def gamma_attempt(
-    shape: Float[Array, "*#batch"], x: Float[Array, "*batch"], log_u: Float[Array, "*batch"]
-) -> tuple[Bool[Array, "*batch"], Float[Array, "*batch"]]:
-    """Make one try of Marsaglia and Tsang's rejection for the log of a Gamma(shape + 1, 1).
-
-    Adding log(uniform) / shape then gives the log of a Gamma(shape, 1), however small the shape.
-    """
-    d = shape + 2 / 3
-    w = x * lax.rsqrt(9 * d)
-    log_v = 3 * jnp.log1p(w)  # NaN below -1, which the comparison rejects.
-    return log_u < x * x / 2 + d * (log_v - w * (3 + w * (3 + w))), jnp.log(d) + log_v
-
-
-def log_gamma(key: Key, shape: Float[ArrayLike, "*batch"]) -> Float[Array, "*batch"]:
-    """Draw logs of Gamma(shape, 1) variables."""
-    shape = jnp.asarray(shape, float)
-
-    def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        tries, done, kept = carry
-        u = open_uniform(jax.random.fold_in(key, tries), (3, *shape.shape))
-        accept, draw = gamma_attempt(shape, to_normal(u[0]), jnp.log(u[1]))
-        return tries + 1, done | accept, jnp.where(done, kept, draw + jnp.log(u[2]) / shape)
-
-    # A NaN or infinite shape would be rejected for ever.
-    start = (jnp.uint32(0), ~((shape > 0) & (shape < jnp.inf)), jnp.full_like(shape, jnp.nan))
-    return lax.while_loop(lambda carry: ~carry[1].all(), attempt, start)[2]
-
-
-def gamma(key: Key, shape: Float[ArrayLike, "*batch"]) -> Float[Array, "*batch"]:
-    """Draw Gamma(shape, 1) variables."""
-    return jnp.exp(log_gamma(key, shape))
 
 
 def truncated_normal(

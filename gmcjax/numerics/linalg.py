@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from gmcjax.numerics.compiling import on_cpu
+from gmcjax.numerics.compiling import on_cpu, settle
 
 Matrices = Float[Array, "*batch dim dim"]
 Vectors = Float[Array, "*batch dim"]
@@ -70,7 +70,7 @@ def _draw_normal(precision: Matrices, pull: Matrices, normal: Matrices) -> Matri
 
 
 def log_det(triangle: Matrices) -> Float[Array, "*batch"]:
-    return jnp.log(jnp.where(np.eye(triangle.shape[-1], dtype=bool), triangle, 1)).sum((-2, -1))
+    return settle(jnp.log(diagonal_of(triangle))).sum(-1)
 
 
 def diagonal(vector: Vectors) -> Matrices:

@@ -1,14 +1,15 @@
 """Many small random draws from one call of the generator."""
 
 import math
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from gmcjax.numerics.compiling import settle
-from gmcjax.numerics.draws import Key, gamma_attempt, open_uniform, substream, to_normal
+from gmcjax.numerics.draws import Key, open_uniform, substream, to_normal
 
 TRIES = 5  # All of a gamma draw's tries fail with probability below 3e-7, and 2e-9 from shape 1 on.
 PER_GAMMA = 2 * TRIES + 1  # Numbers.
@@ -36,15 +37,21 @@ class Noise:
 
     def log_gamma(self, shape: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
         """Draw logs of Gamma(shape, 1) variables, with a fixed number of tries and no loop."""
-        tries = (TRIES, *shape.shape)
-        accepted, draws = gamma_attempt(shape, self.normal(*tries), self.log_uniform(*tries))
-        draws, draw = settle(jnp.where(accepted, draws, np.inf)), jnp.zeros_like(shape)
-        for attempt in draws:
-            draw = lax.select(attempt < np.inf, attempt, draw)
-        return settle(draw + self.log_uniform(*shape.shape) / shape)
+        return self._gamma(shape, lambda log: log)
 
     def gamma(self, shape: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
-        return jnp.exp(self.log_gamma(shape))
+        return self._gamma(shape, jnp.exp)
+
+    def _gamma(self, shape: Array, finish: Callable[[Array], Array]) -> Array:
+        # With a shape for each try, all the logs share one loop. Apart, each would be unrolled.
+        each = settle(jnp.broadcast_to(shape, (TRIES, *shape.shape)))
+        normal, log_uniform = self.normal(*each.shape), self.log_uniform(*each.shape)
+        accepted, logs = _gamma_attempt(each, normal, log_uniform)
+        logs += self.log_uniform(*shape.shape) / each
+        draws, draw = settle(jnp.where(accepted, finish(logs), np.inf)), jnp.ones_like(shape)
+        for attempt in draws:
+            draw = lax.select(attempt < np.inf, attempt, draw)
+        return settle(draw)
 
     def _next(self, shape: tuple[int, ...], form: int) -> Array:
         count = math.prod(shape)
@@ -55,3 +62,16 @@ class Noise:
             self._forms = (u, *settle((to_normal(u), jnp.log(u))))
         self._used += count
         return lax.slice(self._forms[form], [self._used - count], [self._used]).reshape(shape)
+
+
+def _gamma_attempt(
+    shape: Float[Array, "*batch"], x: Float[Array, "*batch"], log_u: Float[Array, "*batch"]
+) -> tuple[Bool[Array, "*batch"], Float[Array, "*batch"]]:
+    """Make one try of Marsaglia and Tsang's rejection for the log of a Gamma(shape + 1, 1).
+
+    Adding log(uniform) / shape then gives the log of a Gamma(shape, 1), however small the shape.
+    """
+    d = shape + 2 / 3
+    w = x * lax.rsqrt(9 * d)
+    log_v = 3 * jnp.log1p(w)  # NaN below -1, which the comparison rejects.
+    return log_u < x * x / 2 + d * (log_v - w * (3 + w * (3 + w))), jnp.log(d) + log_v

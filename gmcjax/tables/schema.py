@@ -249,9 +249,13 @@ def _compact(ends: Numbers) -> Numbers:
     return np.broadcast_to(ends[0], len(ends)) if (ends == ends[0]).all() else ends
 
 
+def name_as_text(name: Hashable) -> str:
+    return " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+
+
 def _labels(names: Sequence[Hashable]) -> list[str]:
     """Return a different text for each name, keeping those that need no change."""
-    texts = [" ".join(map(str, n)) if isinstance(n, tuple) else str(n) for n in names]
+    texts = list(map(name_as_text, names))
     taken, copies, labels = set(texts), Counter[str](), []
     for text in texts:
         copies[text] += 1

@@ -1,10 +1,11 @@
 import jax
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from gmcjax.numerics import draws
 from gmcjax.numerics.noise import Noise
+from gmcjax.numerics.stirling import lgamma
 from tests.oracles import assert_follows, assert_shares
 
 N = 20_000
@@ -42,13 +43,21 @@ def test_neighbouring_substreams_are_unrelated():
 
 @jax.jit
 def both_gammas(key, shape):
-    return draws.log_gamma(key, shape), Noise(key, 11 * N).log_gamma(shape)
+    noise = Noise(key, 22 * N)
+    return noise.log_gamma(shape), noise.gamma(shape)
 
 
 @pytest.mark.parametrize("shape", [0.002, 0.5, 1, 7.5, 1e6])
 def test_gammas_of_any_shape(shape):
-    for logs in both_gammas(draws.new_key(1), np.full(N, shape, "f4")):
-        assert_follows(logs, stats.loggamma(shape).cdf)
+    logs, plain = both_gammas(draws.new_key(1), np.full(N, shape, "f4"))
+    assert_follows(logs, stats.loggamma(shape).cdf)
+    if shape > 0.1:  # Below that, float32 holds only the logs.
+        assert_follows(plain, stats.gamma(shape).cdf)
+
+
+def test_the_log_of_the_gamma_function_is_as_good_as_float32():
+    x = np.geomspace(1e-30, 1e12, 5000, dtype="f4")
+    assert np.allclose(jax.jit(lgamma)(x), special.gammaln(np.float64(x)), 5e-7, 3e-6)
 
 
 def test_noise_never_hands_out_a_number_twice():

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from gmcjax.gmc.gibbs import hierarchy
@@ -17,6 +17,7 @@ from gmcjax.gmc.gibbs.rows import Labels, Latent, Laws, look_up
 from gmcjax.gmc.gibbs.state import FAR, Groups
 from gmcjax.numerics.compiling import settle
 from gmcjax.numerics.noise import PER_GAMMA, Noise
+from gmcjax.numerics.stirling import lgamma
 
 EVENNESS_SD = 2.0  # log(evenness) is N(0, this^2).
 EVENNESS_STEP = 0.2
@@ -85,7 +86,7 @@ def draw_chances(noise: Noise, count: Float[Array, "context group"], now: Groups
     # A Metropolis step, with the affinities integrated out.
     log_even = jnp.log(now.evenness) + np.array([0, EVENNESS_STEP]) * noise.normal()
     even = settle(jnp.exp(log_even))[:, None, None]  # The current value and the proposal.
-    mass = lax.lgamma(even + count) - settle(lax.lgamma(even)) - count * jnp.log(even)
+    mass = lgamma(even + count) - settle(lgamma(even)) - count * jnp.log(even)
     excess = jax.nn.softplus(log_expected - log_even[:, None, None])
     mass = settle(jnp.where(count > 0, mass, 0) - (even + count) * excess)
     gain = (mass[1] - mass[0]).sum() - jnp.diff((log_even / EVENNESS_SD) ** 2)[0] / 2

@@ -26,13 +26,14 @@ CENTRE_WEIGHT = 0.1  # The centre is N(0, covariance / this).
 LEAST_VARIANCE = 1e-6
 
 
-def draw_bartlett(noise: Noise, df: Float[Array, "*batch k"]) -> Float[Array, "*batch k k"]:
+def draw_bartlett(noise: Noise, gammas: Float[Array, "*batch k"]) -> Float[Array, "*batch k k"]:
     """Draw lower triangles B of normals, with chi variables on the diagonal.
 
-    If `df` rises by one from row to row up to n, then B' B ~ Wishart(n, I).
+    If `gammas` have shapes df / 2, and df rises by one from row to row up to n, then
+    B' B ~ Wishart(n, I).
     """
-    k, chi = df.shape[-1], jnp.exp(noise.log_gamma(df / 2) / 2) * 2**0.5
-    return jnp.where(np.tri(k, k, -1, dtype=bool), noise.normal(*df.shape, k), diagonal(chi))
+    k, chi = gammas.shape[-1], diagonal(jnp.sqrt(2 * gammas))
+    return jnp.where(np.tri(k, k, -1, dtype=bool), noise.normal(*gammas.shape, k), chi)
 
 
 def draw_spread(
@@ -40,12 +41,13 @@ def draw_spread(
 ) -> Spread:
     """Draw the prior's scales (gamma), then the law (normal-Wishart) given the vectors in use."""
     k, weight = vectors.shape[1], used.sum() + CENTRE_WEIGHT
-    scales = noise.gamma(jnp.full(k, (SD_DF + k) / 2)) / (SD_DF * diagonal_of(old.precision) + 1)
+    df = SD_DF + k - 1 + used.sum()
+    scales, gammas = noise.gamma(jnp.stack([np.full(k, SD_DF + k), df - np.arange(k)[::-1]]) / 2)
+    scales /= SD_DF * diagonal_of(old.precision) + 1
     mean = used.astype(float) @ vectors / weight
     centred = jnp.vstack([used[:, None] * (vectors - mean), CENTRE_WEIGHT**0.5 * mean])
-    df = SD_DF + k - 1 + used.sum()
     scatter = centred.T @ centred + diagonal(2 * SD_DF * scales + LEAST_VARIANCE * df)
-    whiten = divide(draw_bartlett(noise, df - np.arange(k)[::-1]), cholesky(steadied(scatter)))
+    whiten = divide(draw_bartlett(noise, gammas), cholesky(steadied(scatter)))
     return Spread(mean + invert(whiten) @ noise.normal(k) / jnp.sqrt(weight), whiten.T @ whiten)
 
 

@@ -1,5 +1,6 @@
 """Gibbs blocks for the truncated Dirichlet process mixture."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from gmcjax.numerics.compiling import settle
 from gmcjax.numerics.draws import pick
 from gmcjax.numerics.linalg import apply, cholesky, diagonal, diagonal_of, divide, log_det, steadied
 from gmcjax.numerics.noise import Noise
+from gmcjax.numerics.stirling import lgamma
 
 # The learned prior, in k dimensions. The scale is Wishart(scale_df) about a diagonal mean, whose
 # inverse entries are Gamma(TIGHTNESS, 1), and log(scale_df - k - 1) ~ N(log SCALE_DF, DF_SD^2).
@@ -66,9 +68,9 @@ def draw_scale_df(noise: Noise, base: Base) -> Base:
     k, shape = len(base.scale), base.scale
     log_excess = jnp.log(base.scale_df - k - 1) + np.array([0, SCALE_DF_STEP]) * noise.normal()
     half = settle(k + 1 + jnp.exp(log_excess))[:, None] / 2  # The current value and the proposal.
-    gammas = lax.lgamma(half + np.r_[TIGHTNESS, -np.arange(k) / 2])
+    gammas = settle(lgamma(half + np.r_[TIGHTNESS, -np.arange(k) / 2]))
     terms = half * jnp.log(half) - (TIGHTNESS + half) * jnp.log1p(half * diagonal_of(shape))
-    target = (terms + gammas[:, :1] - gammas[:, 1:]).sum(1)
+    target = (settle(terms) + gammas[:, :1] - gammas[:, 1:]).sum(1)
     target += 2 * half[:, 0] * log_det(cholesky(steadied(shape)))
     target -= ((log_excess - np.log(SCALE_DF)) / DF_SD) ** 2 / 2
     accept = (noise.log_uniform() < target[1] - target[0]) & (log_excess[1] < np.log(MOST_SCALE_DF))
@@ -80,14 +82,14 @@ def draw_scale(
 ) -> Base:
     """Draw its prior's diagonal (gamma), then the scale's root given the occupied components."""
     k, entry = len(base.scale), np.arange(len(base.scale))
-    tightness = noise.gamma(jnp.full(k, TIGHTNESS + base.scale_df / 2))
+    df = base.scale_df - entry + used.sum() * (base.df + entry[::-1])
+    tightness, gammas = noise.gamma(jnp.stack([jnp.full(k, 2 * TIGHTNESS + base.scale_df), df]) / 2)
     tightness /= 1 + base.scale_df * diagonal_of(base.scale) / 2
     weight = jnp.sqrt((used * components.size)[:, None] * base.df)
     stacked = (weight[..., None] * components.whiten).reshape(-1, k)
     rate = stacked.T @ stacked + diagonal(base.scale_df * tightness)
-    df = base.scale_df - entry + used.sum() * (base.df + entry[::-1])
     # The columns of the root are independent, which is Bartlett's form in reverse order.
-    root = divide(draw_bartlett(noise, df[::-1]), cholesky(steadied(rate[::-1, ::-1])))
+    root = divide(draw_bartlett(noise, gammas[::-1]), cholesky(steadied(rate[::-1, ::-1])))
     return base._replace(scale=(root.T @ root)[::-1, ::-1])
 
 
@@ -96,7 +98,8 @@ def draw_sizes(
 ) -> Float[Array, " comp"]:
     """Draw the sizes (gamma). An empty component's comes from the prior."""
     k = len(base.scale)
-    trace = jnp.maximum((whiten @ base.scale * whiten * base.df[:, None]).sum((1, 2)), 0)
+    terms = (whiten @ base.scale * whiten).reshape(len(used), -1)
+    trace = jnp.maximum(terms @ base.df.repeat(k), 0)
     shape = SIZE_SHAPE + used * (base.df.sum() + k * (k - 1) / 2) / 2
     return noise.gamma(shape) / (SIZE_SHAPE + used * trace / 2)
 
@@ -132,12 +135,12 @@ def draw_whitens(
     floor = LEAST_VARIANCE * after[..., None] * np.eye(k)
     tril = cholesky(steadied(grid[..., None] * base.scale + scatter + floor))
     log_root = settle(jnp.log(diagonal_of(tril)))
-    terms = settle(lax.lgamma(after / 2)) - after * log_root - log_root @ np.tri(k, k, -1).T
+    terms = settle(lgamma(after / 2)) - after * log_root - log_root @ np.tri(k, k, -1).T
     choice = pick(noise.uniform(k), settle((terms - terms[:, :1]).sum(1)))
     chosen = settle(choice == np.arange(len(DFS))[:, None])
     df = DFS @ chosen.astype(float)
-    bartlett = draw_bartlett(noise, df + count[:, None])
-    whiten = divide(chosen[:, None, :, None] * bartlett, tril[:, 1:]).sum(0)
+    bartlett = draw_bartlett(noise, noise.gamma((df + count[:, None]) / 2))
+    whiten = reduce(jnp.add, divide(chosen[:, None, :, None] * bartlett, tril[:, 1:]))
     return whiten * lax.rsqrt(size)[:, None, None], base._replace(df=df)
 
 
@@ -149,7 +152,8 @@ def draw_published_whitens(
 ) -> Float[Array, "comp factor factor"]:
     """Draw each covariance (inverse Wishart), as the root of its inverse."""
     df = base.df + count[:, None] - np.arange(len(base.df))[::-1]
-    return divide(draw_bartlett(noise, df), cholesky(steadied(base.scale + scatter)))
+    bartlett = draw_bartlett(noise, noise.gamma(df / 2))
+    return divide(bartlett, cholesky(steadied(base.scale + scatter)))
 
 
 def draw_order(noise: Noise, count: Float[Array, " comp"], alpha: Scalar) -> Int[Array, " comp"]:
@@ -160,9 +164,9 @@ def draw_order(noise: Noise, count: Float[Array, " comp"], alpha: Scalar) -> Int
     """
     place = np.arange(len(count))
     later = alpha + count @ np.tri(len(count), k=-1)
-    gain = jnp.log(later / (jnp.roll(later, -1) + count))
+    ratio = later / (jnp.roll(later, -1) + count)
     leads = (place % 2 == (noise.uniform() < 0.5)) & (place < len(count) - 2)
-    swaps = leads & (noise.log_uniform(len(count)) < gain)
+    swaps = leads & (noise.uniform(len(count)) < ratio)
     return place + swaps - jnp.roll(swaps, 1)
 
 
@@ -174,6 +178,6 @@ def draw_sticks(noise: Noise, count: Float[Array, " comp"], alpha: Scalar, prior
     taken, left, for_alpha = jnp.split(
         noise.log_gamma(jnp.concatenate(shapes)), [comps - 1, 2 * comps - 2]
     )
-    whole = jnp.logaddexp(taken, left)
+    whole = taken + jnp.log(1 + jnp.exp(left - taken))  # `taken` is never far below 0.
     log_weight = jnp.pad(taken - whole, (0, 1)) + before @ (left - whole)
     return Sticks(log_weight, jnp.exp(for_alpha[0]) / (prior.b_alpha - (left - whole).sum()))

@@ -36,7 +36,11 @@ class Guide(NamedTuple):
     variance: Float[Array, " latent"]
 
 
-def guide_of(groups: Groups) -> Guide:
+def guides_of(parameters: Parameters) -> tuple[Guide, ...]:
+    return tuple(map(_guide_of, parameters.groupings))
+
+
+def _guide_of(groups: Groups) -> Guide:
     centre = groups.effect.mean(0)
     log_chance = jax.nn.log_softmax(groups.log_share + groups.log_affinity)
     return settle(Guide(log_chance, centre, groups.effect - centre, groups.effect.var(0)))
@@ -73,7 +77,7 @@ def _overall(
     guides: tuple[Guide, ...], laws: Laws
 ) -> tuple[Float[Array, " latent"], Float[Array, " latent"]]:
     """Return the mean of z, and the variance of u."""
-    weight = jnp.exp(laws.log_weight)
+    weight = jax.nn.softmax(laws.log_weight)
     mean = weight @ laws.mean
     variance = weight @ (laws.variance + (laws.mean - mean) ** 2)
     return settle((mean + sum(guide.centre for guide in guides), variance))

@@ -42,12 +42,7 @@ class Model(NamedTuple):
     @classmethod
     def of(cls, parameters: Parameters) -> "Model":
         laws = rows.component_laws(parameters)
-        return cls(parameters, laws, entries.conditionals(laws), ()).updated(parameters)
-
-    def updated(self, parameters: Parameters) -> "Model":
-        """Take parameters with other warps or groupings."""
-        guides = tuple(map(regrouping.guide_of, parameters.groupings))
-        return self._replace(parameters=parameters, guides=guides)
+        return cls(parameters, laws, entries.conditionals(laws), regrouping.guides_of(parameters))
 
 
 def sweep(
@@ -58,13 +53,15 @@ def sweep(
     # GPUs round float32 products by default, and these carry counts and select values.
     with jax.default_matmul_precision("highest"):
         state = draw_mixture(noise, state, blocks, prior)
-        model = Model.of(_favour_large(state.parameters, pace.favour * (turn < pace.early)))
-        if model.guides:
-            step = partial(draw_groupings, substream(key, turn, 1), blocks, model.laws)
+        favour = pace.favour * (turn < pace.early)
+        laws = rows.component_laws(_favour_large(state.parameters, favour))
+        given = entries.conditionals(laws)
+        if state.parameters.groupings:
+            step = partial(draw_groupings, substream(key, turn, 1), blocks, laws)
             state = lax.cond(turn % pace.period == 0, step, lambda same: same, state)
         if len(state.parameters.knots):
-            state = draw_warps(noise, turn * pace.warps, pace.warps, state, blocks, model.given)
-        model = model.updated(state.parameters)
+            state = draw_warps(noise, turn * pace.warps, pace.warps, state, blocks, given)
+        model = Model(state.parameters, laws, given, regrouping.guides_of(state.parameters))
 
         def in_block(cells: Cells, block: Rows, number: Array) -> Rows:
             return draw_rows(substream(key, turn, 2 + number), turn, block, cells, model)
@@ -107,12 +104,6 @@ def draw_mixture(noise: Noise, state: State, blocks: Blocks, prior: Prior) -> St
         )
 
     members, moments = blocks.sum(in_block, state.rows)
-    order = mixture.draw_order(noise, members.rows, sticks.alpha)
-    members, old = jax.tree.map(lambda x: rows.look_up(x, order), (members, old))
-    if groupings:
-        first, *later = groupings
-        groupings = first._replace(log_affinity=first.log_affinity[order]), *later
-
     count, precision, size = members.rows, old.precision, old.size
     if spread is None:
         on_means = Spread(jnp.zeros_like(old.mean), base.kappa * precision)
@@ -127,8 +118,13 @@ def draw_mixture(noise: Noise, state: State, blocks: Blocks, prior: Prior) -> St
         whiten = mixture.draw_published_whitens(noise, count + 1, scatter, base)
     else:
         whiten, base = mixture.draw_whitens(noise, count, scatter, size, base)
-    components = Components(mean, whiten, size)
-    sticks = mixture.draw_sticks(noise, members.rows, sticks.alpha, prior)
+
+    order = mixture.draw_order(noise, count, sticks.alpha)
+    components = Components(*(rows.look_up(x, order) for x in (mean, whiten, size)))
+    sticks = mixture.draw_sticks(noise, rows.look_up(count, order), sticks.alpha, prior)
+    if groupings:
+        first, *later = groupings
+        groupings = first._replace(log_affinity=first.log_affinity[order]), *later
 
     if factors is not None:
         regression = loadings.draw_regression(noise, moments, *factors, prior)
@@ -196,7 +192,7 @@ def _favour_large(parameters: Parameters, favour: Scalar) -> Parameters:
     The start has clusters to spare. Those that overlap others would only drift, and bias the fills
     for thousands of sweeps. This empties them, while those that the rows call for hold their own.
     """
-    log_weight = jax.nn.log_softmax((1 + favour) * parameters.sticks.log_weight)
+    log_weight = (1 + favour) * parameters.sticks.log_weight
     return parameters._replace(sticks=parameters.sticks._replace(log_weight=log_weight))
 
 

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float
 
 from gmcjax.gmc.gibbs.state import AnyArray
 from gmcjax.numerics.compiling import settle
-from gmcjax.numerics.linalg import apply, cholesky, diagonal, invert, log_det
+from gmcjax.numerics.linalg import apply, cholesky, diagonal, diagonal_of, invert
 from gmcjax.numerics.noise import Noise
 
 KNOTS = 9
@@ -65,9 +65,9 @@ def rewarp(x: Values, old: Knots, new: Knots, keep: Callable[[Any], Any] = lambd
     Compiled code passes `settle` to `keep` the slopes.
     """
     slope = keep((new[..., 1:] - new[..., :-1]) / (old[..., 1:] - old[..., :-1]))
-    y = new[..., :1] + slope[..., :1] * (x - old[..., :1])
+    y, bend = new[..., :1] + slope[..., :1] * (x - old[..., :1]), slope[..., 1:] - slope[..., :-1]
     for b in range(1, KNOTS - 1):
-        y += (slope[..., b, None] - slope[..., b - 1, None]) * (x - old[..., b, None]).clip(0)
+        y += bend[..., b - 1 : b] * (x - old[..., b : b + 1]).clip(0)
     return y
 
 
@@ -76,10 +76,13 @@ def sum_ramps(
 ) -> WarpSums:
     inner, per_rise = settle((_INNER @ knots, 1 / jnp.where(_SIDE == 0, 1, knots @ _TO_TERMS)))
     x = settle(jnp.clip((z - inner[:, None]) * per_rise[:, None], _FLOOR, _CEILING))
-    weighted = x * settle(seen / (sd * sd))
-    sloping = ((x > _FLOOR) & (x < _CEILING) & seen).astype(float)
-    parts = weighted, weighted * x, weighted * (z - mean), sloping
-    return WarpSums(*(settle(part).sum(1) for part in parts))
+    sloping = (x > _FLOOR) & (x < _CEILING)
+    # One product gives all the sums, and others that go unused. Selecting is vectorised.
+    part, precision = np.arange(3)[:, None], 1 / (sd * sd)
+    heights = jnp.where(part[:, None] == 2, sloping, x * jnp.where(part[:, None] == 1, x, 1))
+    weights = seen * jnp.where(part == 2, 1, precision * jnp.where(part == 1, z - mean, 1))
+    sums = (settle(heights).reshape(-1, len(z)) @ settle(weights).T).reshape(3, KNOTS, 3)
+    return WarpSums(sums[0, :, 0], sums[1, :, 0], sums[0, :, 1], sums[2, :, 2])
 
 
 def draw_knots(
@@ -106,7 +109,8 @@ def draw_knots(
     # The return trip's standardised error, up to its sign.
     back = apply(invert(tril_back), power / risen * (1 + move / risen) - linear)
     gain = power * jnp.log1p(growth / rise) + (forth**2 - back**2) / 2 - (linear + bend / 2) * move
-    gain = jnp.where(risen > LEAST_RISE, gain, -jnp.inf).sum() + log_det(tril_back) - log_det(tril)
+    gain += jnp.log(diagonal_of(tril_back) / diagonal_of(tril))
+    gain = jnp.where(risen > LEAST_RISE, gain, -jnp.inf).sum()
     return jnp.where(log_uniform < gain, knots + move @ _TO_KNOTS, knots)
 
 
