@@ -19,6 +19,7 @@ from gmcjax.spec.design import Design, Stated
 
 # Rows are padded to one of a few sizes, so that a new n seldom compiles again.
 BLOCK_SIZES = (1000, 8192, 65536)
+MANY = 2**24  # From so many rows on, the faster code of XLA's defaults repays its compiling.
 NOISE, COVARIATES, POSTERIOR, STOCK = range(4)
 
 
@@ -27,8 +28,7 @@ def _generator(design: Design, order: tuple[str, ...], many: bool) -> Callable[.
     def generate(*arguments: Any) -> law.Named:
         return law.scores_and_values(design, order, *arguments)[1]
 
-    # XLA's defaults compile for a third longer, and then draw faster.
-    return jax.jit(generate) if many else quick_jit(generate)
+    return jax.jit(generate) if many else quick_jit(generate, brief=True)
 
 
 def stream(seed: int, *path: int) -> np.random.Generator:
@@ -84,7 +84,7 @@ def draw_rows(
     size = block_size(n)
     blocks = range(span.start // size, -(-span.stop // size))
     choices = max((c.shape[1] for c in stated.coefs.values() if c.ndim > 1), default=0)
-    table, generate = np.empty((len(names), len(span))), _generator(design, order, n > size)
+    table, generate = np.empty((len(names), len(span))), _generator(design, order, n > MANY)
 
     def place(block: int) -> slice:
         return slice(block * size - span.start, (block + 1) * size - span.start)
