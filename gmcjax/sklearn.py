@@ -53,6 +53,7 @@ class GMCImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         options = {"progress": False, "chains": self.chains, "sweeps": self.sweeps}
         self.fit_ = gx.fit_gmc(table, self.spec, seed=seed, **options | dict(self.options or {}))
+        self._fitted_shape = table.shape
         return self
 
     def transform(self, X: Any) -> Any:
@@ -62,8 +63,12 @@ class GMCImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         encoded = schema.encode(table, unseen="gap")
         numbers = np.zeros_like(encoded.low)
         if (rows := (encoded.low < encoded.high).any(1)).any():
-            tables = self.fit_.impute(table[rows], m=self.draws, seed=self.fit_.seed, unseen="gap")
-            numbers[rows] = _typical(schema, tables.stream())
+            if table.shape == self._fitted_shape and table.equals(self.fit_.table):
+                # The chains have already drawn these fills, from the same law.
+                tables = (one[rows] for one in self.fit_.impute(m=self.draws).stream())
+            else:
+                tables = self.fit_.impute(table[rows], m=self.draws, unseen="gap").stream()
+            numbers[rows] = _typical(schema, tables)
         filled = schema.complete(table, numbers)
         if isinstance(X, pd.DataFrame):
             return filled

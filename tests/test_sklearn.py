@@ -43,6 +43,19 @@ def test_a_gap_gets_the_median_or_the_commonest_of_its_draws():
     assert filled["town"] in drawn["town"].mode().tolist()
 
 
+def test_the_fitted_table_alone_is_filled_from_the_chains_own_draws():
+    table, fitted = survey(), imputer(draws=5)
+    filled = fitted.fit_transform(table)
+    drawn = [one["income"] for one in fitted.fit_.impute(m=5)]
+    assert filled["income"].tolist() == np.median(drawn, 0).tolist()
+    assert_frame_equal(fitted.transform(table), filled)
+    other = table.iloc[::-1].set_axis(table.index)
+    gaps = other["income"].isna()
+    drawn = [one["income"] for one in fitted.fit_.impute(other[other.isna().any(axis=1)], m=5)]
+    expected = pd.concat(drawn, axis=1).median(axis=1)[gaps]
+    assert fitted.transform(other)["income"][gaps].tolist() == expected.tolist()
+
+
 def test_a_censored_cell_is_filled_past_its_limit():
     table = survey(gaps=0)
     table["income"] = table["income"].clip(upper=30)

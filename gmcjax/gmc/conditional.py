@@ -183,7 +183,7 @@ def draw_start(
             now.mean + pull[:, None] * settle(z - forecast),
             now.covariance - pull[:, None] * gain,
             now.offset - pull * error,
-            now.log_weight + log_normal_mass(forecast, sd, low, high),
+            now.log_weight + settle(log_normal_mass(forecast, sd, low, high)),
             jnp.where(won > 0, z, now.winner),
             now.path.at[t].set(z),
         )

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import log_ndtr
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int, PRNGKeyArray, UInt32
 
 from gmcjax.numerics.compiling import settle
+from gmcjax.numerics.scores import mills_ratio
 
 Key = PRNGKeyArray
 GENERATOR = "philox4x32"  # Compiles several times faster than JAX's default.
@@ -84,12 +84,17 @@ def log_normal_mass(
     high: Float[ArrayLike, "*#batch"],
 ) -> Float[Array, "*batch"]:
     """Return log P(low < N(mean, sd^2) < high). A point counts as an interval of width 1e-7."""
-    a, b = (low - mean) / sd, (high - mean) / sd
+    a, b = (low - mean) * (1 / sd), (high - mean) * (1 / sd)
     a, b = jnp.minimum(a, -b), jnp.minimum(b, -a)
-    width = jnp.maximum(jnp.subtract(high, low), 1e-7) / sd
-    below, upto = log_ndtr(jnp.stack([a, b]))
-    narrow = jnp.log(width / (2 * np.pi) ** 0.5) - (a + b) ** 2 / 8
-    return jnp.where(width < 0.01, narrow, upto + jnp.log(-jnp.expm1(below - upto)))
+    width = jnp.maximum(jnp.subtract(high, low), 1e-7) * (1 / sd)
+    # A narrow or deep interval's mass is a normal density times a length, which cannot underflow.
+    # Written so, with one log, it is vectorised, and `log_ndtr` is not.
+    narrow, deep = width < 0.01, b < -DEEPEST
+    length = mills_ratio(-b) - mills_ratio(-a) * jnp.exp(width * (a + b) / 2)
+    length, at = jnp.where(narrow, width, length), jnp.where(narrow, (a + b) / 2, b)
+    plain = (lax.erfc(b * -(0.5**0.5)) - lax.erfc(a * -(0.5**0.5))) / 2
+    log = jnp.log(jnp.where(narrow | deep, length * (2 * np.pi) ** -0.5, plain))
+    return log - jnp.where(narrow | deep, at * at / 2, 0)
 
 
 def pick(u: Float[Array, " row"], logit: Float[Array, "choice row"]) -> Int[Array, " row"]:

@@ -61,7 +61,7 @@ def normal_log_cdf(z: Rows) -> Rows:
     tail = normal_cdf(jnp.where(far, 0.0, jnp.where(z < 0, z, -z)))
     distance = jnp.where(far, -z, 1.0)
     # One logarithm serves every case, since it is most of the cost.
-    log = jnp.log(jnp.where(far, _mills_ratio(distance), jnp.where(z < 0, tail, 1 - tail)))
+    log = jnp.log(jnp.where(far, mills_ratio(distance), jnp.where(z < 0, tail, 1 - tail)))
     series = jnp.zeros_like(tail)
     for power in range(9, 0, -1):
         series = tail * (series - 1 / power)
@@ -78,10 +78,10 @@ def _hazard(z: Rows, log_cdf: Rows) -> Rows:
     """Return phi(z) / Phi(z)."""
     far = z < -last_score(z)
     near = jnp.exp(jnp.where(far, 0.0, normal_log_density(z) - log_cdf))
-    return jnp.where(far, 1 / _mills_ratio(jnp.where(far, -z, 1.0)), near)
+    return jnp.where(far, 1 / mills_ratio(jnp.where(far, -z, 1.0)), near)
 
 
-def _mills_ratio(x: Rows) -> Rows:
+def mills_ratio(x: Rows) -> Rows:
     """Return Phi(-x) / phi(x) for large x, by its asymptotic series."""
     w = 1 / (x * x)
     return (1 - w * (1 - 3 * w * (1 - 5 * w * (1 - 7 * w * (1 - 9 * w))))) / x
@@ -97,7 +97,7 @@ def _lower_score(log_q: Rows) -> Rows:
         twice = -2 * (jnp.maximum(log_q, -FAR * FAR) + LOG_ROOT_TWO_PI)
         x = jnp.sqrt(twice - jnp.log(twice))
         for _ in range(3):
-            x = jnp.sqrt(twice + 2 * jnp.log(_mills_ratio(x)))
+            x = jnp.sqrt(twice + 2 * jnp.log(mills_ratio(x)))
         return jnp.where(far, -jnp.minimum(x, FAR), near)
 
     return lax.cond(far.any(), with_far_tail, lambda: near)

@@ -21,7 +21,7 @@ def test_truncated_normals_are_sound_in_far_tails(low, high):
     assert_follows(x, stats.truncnorm(low, high, 1, 2).cdf)
 
 
-@pytest.mark.parametrize(("low", "high"), [*INTERVALS, (3, 3.001)])
+@pytest.mark.parametrize(("low", "high"), [*INTERVALS, (3, 3.001), (10.9, 11.2), (11.1, 11.12)])
 def test_the_mass_of_an_interval(low, high):
     low, high = np.float32([low, high])
     exact = stats.norm.logpdf(middle := np.clip(0.0, low, high)) - stats.truncnorm(

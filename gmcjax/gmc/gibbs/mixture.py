@@ -130,7 +130,7 @@ def draw_whitens(
     """
     k, grid = len(base.scale), DFS[:, None, None]
     # An extra, empty component supplies the prior's normalising constant.
-    after = grid + jnp.pad(count, (1, 0))[:, None]
+    after = jnp.pad(count, (1, 0))[:, None] + grid
     scatter = jnp.pad(scatter / size[:, None, None], ((1, 0), (0, 0), (0, 0)))
     floor = LEAST_VARIANCE * after[..., None] * np.eye(k)
     tril = cholesky(steadied(grid[..., None] * base.scale + scatter + floor))
