@@ -13,6 +13,7 @@ import sys
 import time
 import warnings
 from typing import Any
+from unittest.mock import patch
 
 import jax
 import numpy as np
@@ -20,6 +21,7 @@ import pandas as pd
 
 import gmcjax as gx
 from benchmarks.timing import markdown, measure, timed
+from gmcjax.gmc import api
 
 SHORT = 10  # Sweeps: at a million rows the chains then keep as many tables as they ever do.
 
@@ -63,7 +65,9 @@ def seconds_per_sweep(table: pd.DataFrame, device: Any = None, chains: int = 1) 
 def one(rows: int, columns: int, converge: float | None) -> dict[str, Any]:
     warnings.simplefilter("ignore", gx.ConvergenceWarning)
     table, start = mixed_table(rows, columns), time.perf_counter()
-    fit = gx.fit_gmc(table, seed=0, sweeps=SHORT if converge is None else None)
+    # A short run is the default one, judged early and always doubled.
+    with patch.dict(vars(api), {"LEAST_SWEEPS": SHORT, "MIN_ESS": 0} if converge is None else {}):
+        fit = gx.fit_gmc(table, seed=0)
     while converge and not fit.diagnose().ok and 2 * (time.perf_counter() - start) < converge:
         print(f"{fit.sweeps:,} sweeps: {fit.diagnose()}", file=sys.stderr)
         fit = fit.extend()

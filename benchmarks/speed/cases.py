@@ -62,7 +62,7 @@ def using_a_fit() -> Iterator[Case]:
         yield Case("describe", size, f"{made:,} {name}", [command])
         job = InPython("mixtures.pool", (fit, M))
         yield Case("pool", size, f"{name}, m = {M}", *on_size(size, [], [job]))
-        for what in ("quality", "margin", "correlation", "given"):
+        for what in ("quality", "margin", "correlation", "given", "extend", "plots"):
             yield Case(what, size, name, [], [InPython("mixtures.inspect", (fit, what))])
         command = OnCommandLine(("report", fit, "-o", scratch("report.html")))
         yield Case("report", size, name, *on_size(size, [], [command]))
@@ -89,9 +89,16 @@ def simulating() -> Iterator[Case]:
     for size, rows in ("small", 1000), ("large", 5_000_000):
         command = OnCommandLine(("simulate", CONFOUNDED, "-n", rows, *PARQUET))
         yield Case("simulate", size, f"{rows:,} rows of confounded, to Parquet", [command])
-        ours = InPython("simulation.density", ("gmcjax", rows))
-        peer = InPython("simulation.density", ("statsmodels", rows), "statsmodels")
-        yield Case("density", size, f"{rows:,} rows, gaussian", [], [ours, peer])
+
+
+def functions() -> Iterator[Case]:
+    for size, rows in ("small", 1000), ("large", 5_000_000):
+        for name, peer in ("density", "statsmodels"), ("constrained_normal", "scipy"):
+            jobs = [InPython(f"functions.{name}", (tool, rows), tool) for tool in ("gmcjax", peer)]
+            yield Case(name.replace("_", "-"), size, f"{rows:,} rows", [], jobs)
+        for name in "h_function", "gelman_rubin":
+            job = InPython(f"functions.{name}", (rows,))
+            yield Case(name.replace("_", "-"), size, f"{rows:,} rows", [], [job])
 
 
 def by_nuts() -> Iterator[Case]:
@@ -137,4 +144,4 @@ def other_tools() -> Iterator[Case]:
     yield Case("polls", "large", "200 polls of 8 parties by 10 houses", [job])
 
 
-CASES = [*imputing(), *using_a_fit(), *simulating(), *by_nuts(), *other_tools()]
+CASES = [*imputing(), *using_a_fit(), *simulating(), *functions(), *by_nuts(), *other_tools()]

@@ -1,6 +1,7 @@
 """Tasks on the Gaussian mixture copula, and the other imputers."""
 
 from importlib import import_module
+from io import BytesIO
 from pathlib import Path
 
 from benchmarks.scoreboard.imputers import impute_folder
@@ -44,7 +45,7 @@ def pool(path: str, m: int) -> Task:
 
 
 def inspect(path: str, what: str) -> Task:
-    from gmcjax import load
+    from gmcjax import load, plots
 
     fit = load(path)
     column = fit.table.select_dtypes("number").columns[0]
@@ -54,6 +55,8 @@ def inspect(path: str, what: str) -> Task:
         "margin": lambda: fit.margin(column),
         "correlation": fit.correlation,
         "given": lambda: fit.simulate(seed=1, given=given),
+        "extend": lambda: fit.extend(100),
+        "plots": lambda: [plot(fit).savefig(BytesIO()) for plot in (plots.imputed, plots.pairs)],
     }
     return Task(calls[what])
 

@@ -36,19 +36,3 @@ def by_statsmodels(copula: str, margins: list[str], rows: int) -> Task:
     laws = [getattr(stats, name)(*values) for _, name, values in map(MARGINS.get, margins)]
     model = sm.CopulaDistribution(tie, laws)
     return Task(lambda: model.rvs(rows, rng=0))
-
-
-def density(tool: str, rows: int) -> Task:
-    """The log density of a Gaussian copula of three variables."""
-    import numpy as np
-
-    shares = np.random.default_rng(0).uniform(0.001, 0.999, (3, rows))
-    if tool == "statsmodels":
-        from statsmodels.distributions.copula.api import GaussianCopula
-
-        copula = GaussianCopula(RHO + (1 - RHO) * np.eye(3), k_dim=3)
-        return Task(lambda: copula.logpdf(shares.T))
-    from gmcjax.copula_lpdfs import multivar_gaussian_copula_lpdf as lpdf
-
-    named, rhos = dict(zip("abc", shares, strict=True)), dict.fromkeys(["ab", "ac", "bc"], RHO)
-    return Task(lambda: np.asarray(lpdf(named, rhos)))
