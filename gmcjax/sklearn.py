@@ -63,8 +63,7 @@ class GMCImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         encoded = schema.encode(table, unseen="gap")
         numbers = np.zeros_like(encoded.low)
         if (rows := (encoded.low < encoded.high).any(1)).any():
-            if table.shape == self._fitted_shape and table.equals(self.fit_.table):
-                # The chains have already drawn these fills, from the same law.
+            if self._was_fitted_to(table):  # Then the chains may have kept enough fills.
                 tables = (one[rows] for one in self.fit_.impute(m=self.draws).stream())
             else:
                 tables = self.fit_.impute(table[rows], m=self.draws, unseen="gap").stream()
@@ -73,6 +72,10 @@ class GMCImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if isinstance(X, pd.DataFrame):
             return filled
         return filled.to_numpy(np.result_type(*table.dtypes))
+
+    def _was_fitted_to(self, table: pd.DataFrame) -> bool:
+        fitted = self.fit_.table if table.shape == self._fitted_shape else None
+        return fitted is not None and table.set_axis(fitted.index).equals(fitted)
 
     def _table(self, X: Any, reset: bool) -> pd.DataFrame:
         if isinstance(X, pd.DataFrame):

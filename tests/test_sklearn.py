@@ -49,6 +49,7 @@ def test_the_fitted_table_alone_is_filled_from_the_chains_own_draws():
     drawn = [one["income"] for one in fitted.fit_.impute(m=5)]
     assert filled["income"].tolist() == np.median(drawn, 0).tolist()
     assert_frame_equal(fitted.transform(table), filled)
+    assert_frame_equal(fitted.transform(table.rename(str)), filled.rename(str))
     other = table.iloc[::-1].set_axis(table.index)
     gaps = other["income"].isna()
     drawn = [one["income"] for one in fitted.fit_.impute(other[other.isna().any(axis=1)], m=5)]

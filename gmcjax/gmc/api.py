@@ -1,5 +1,6 @@
 """Fit the Gaussian mixture copula to a table, for as long as it needs."""
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -58,13 +59,16 @@ def fit_gmc(
         fit = GMCFit.of(schema, table, chains)
         far = fit.diagnose().table["ess"].min() < MIN_ESS / 2
         budget = settings.budget or (BUDGET_IF_FAR if far else BUDGET)
-        most = min(int(budget / (chains.costs.sweep * settings.chains)), MOST_SWEEPS)
-        if not far and settings.budget is None:
+        cost = chains.costs.sweep * settings.chains
+        most = min(int(budget / cost), MOST_SWEEPS)
+        if not far and budget >= BUDGET:
             most = max(most, 2 * first)
         while settings.sweeps is None and not fit.diagnose().ok:
             more = 0 if too_few_draws(settings) else min(chains.done, most - chains.done)
             if more < chains.done / 4:
                 message = f"The run ended, within its budget, after {chains.done:,} sweeps."
+                if not too_few_draws(settings) and 2 * chains.done <= MOST_SWEEPS:
+                    message += f" budget={math.ceil(2 * chains.done * cost)} allows twice that."
                 warnings.warn(f"{message} {fit.diagnose()}", ConvergenceWarning, stacklevel=2)
                 break
             chains = chains.run(chains.next_stage(more), crew, spend=True)

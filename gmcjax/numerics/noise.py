@@ -48,7 +48,7 @@ class Noise:
         normal, log_uniform = self.normal(*each.shape), self.log_uniform(*each.shape)
         accepted, logs = _gamma_attempt(each, normal, log_uniform)
         logs += self.log_uniform(*shape.shape) / each
-        draws, draw = settle(jnp.where(accepted, finish(logs), np.inf)), jnp.ones_like(shape)
+        draws, draw = settle(jnp.where(accepted, finish(logs), np.inf)), 1 + 0 * each[0]
         for attempt in draws:
             draw = lax.select(attempt < np.inf, attempt, draw)
         return settle(draw)

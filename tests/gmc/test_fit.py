@@ -1,6 +1,7 @@
 """The public interface, on one table, so that all these tests share their compiled code."""
 
 import copy
+import re
 import signal
 import subprocess
 import sys
@@ -238,11 +239,20 @@ def test_a_run_grows_until_its_budget_ends_and_then_names_the_columns(gappy, mon
 
 def test_a_run_near_convergence_doubles_once_past_the_default_budget(gappy, monkeypatch):
     monkeypatch.setattr("gmcjax.gmc.api.MOST_FIRST", 20)
-    monkeypatch.setattr("gmcjax.gmc.api.BUDGET", 1e-6)
+    monkeypatch.setattr("gmcjax.gmc.api.BUDGET", 1e-5)
     monkeypatch.setattr("gmcjax.gmc.api.MIN_ESS", 0)
     with pytest.warns(gx.ConvergenceWarning):
-        found = [gx.fit_gmc(gappy, seed=0, budget=budget).sweeps for budget in (None, 1e-6)]
-    assert found == [40, 20]
+        found = [gx.fit_gmc(gappy, seed=0, budget=budget).sweeps for budget in (None, 2e-5, 1e-6)]
+    assert found == [40, 40, 20]
+
+
+def test_the_budget_that_a_warning_names_doubles_the_run(gappy, monkeypatch):
+    monkeypatch.setattr("gmcjax.gmc.api.MOST_FIRST", 20)
+    monkeypatch.setattr("gmcjax.gmc.verdict.MAX_R_HAT", 1)
+    with pytest.warns(gx.ConvergenceWarning) as caught:
+        first = gx.fit_gmc(gappy, seed=0, budget=0.4)
+        budget = int(re.search(r"budget=(\d+)", str(caught[0].message))[1])
+        assert gx.fit_gmc(gappy, seed=0, budget=budget).sweeps >= 2 * first.sweeps
 
 
 def test_ctrl_c_stops_the_chains(fit, gappy, monkeypatch):
