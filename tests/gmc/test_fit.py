@@ -288,7 +288,8 @@ def test_cells_that_stick_are_reported_though_their_columns_summaries_agree(fit)
 
 
 def test_the_verdict_notes_extrapolation_and_columns_never_seen_together(whole):
-    table = whole.assign(a=whole.a.mask(whole.visits > 12), y=whole.y.mask(whole.visits <= 12))
+    twin = whole.a + np.random.default_rng(2).normal(0, 0.2, len(whole))
+    table = whole.assign(a=whole.a.mask(twin > 0.8), y=whole.y.mask(twin <= 0.8), twin=twin)
     notes = " ".join(gx.fit_gmc(table, seed=0, chains=2, sweeps=100).diagnose().notes)
     assert "outside the observed range: a " in notes and "same row: y ~ a." in notes
 
