@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Int, PRNGKeyArray, UInt32
 
 from gmcjax.numerics.compiling import settle
-from gmcjax.numerics.scores import mills_ratio
+from gmcjax.numerics.scores import mills_ratio, normal_cdf
 
 Key = PRNGKeyArray
 GENERATOR = "philox4x32"  # Compiles several times faster than JAX's default.
@@ -70,8 +70,8 @@ def truncated_normal(
     # Beyond DEEPEST float32 underflows. There the depth below b is exponential with rate |b|, to
     # within 1%, so it is drawn at DEEPEST and rescaled.
     top, stretch = jnp.maximum(b, -DEEPEST), jnp.maximum(b * (-1 / DEEPEST), 1)
-    below = lax.erfc(jnp.where(b < top, top - (b - a) * stretch, a) * -(0.5**0.5)) / 2
-    upto = lax.erfc(top * -(0.5**0.5)) / 2
+    below = normal_cdf(jnp.where(b < top, top - (b - a) * stretch, a))
+    upto = normal_cdf(top)
     x = settle(to_normal(jnp.minimum(below + u * (upto - below), 1 - jnp.finfo(u.dtype).epsneg)))
     x = jnp.where(b < top, b + (x - top) / stretch, x)
     return jnp.clip(mean + side * sd * x, low, high)
@@ -88,11 +88,10 @@ def log_normal_mass(
     a, b = jnp.minimum(a, -b), jnp.minimum(b, -a)
     width = jnp.maximum(jnp.subtract(high, low), 1e-7) * (1 / sd)
     # A narrow or deep interval's mass is a normal density times a length, which cannot underflow.
-    # Written so, with one log, it is vectorised, and `log_ndtr` is not.
     narrow, deep = width < 0.01, b < -DEEPEST
     length = mills_ratio(-b) - mills_ratio(-a) * jnp.exp(width * (a + b) / 2)
     length, at = jnp.where(narrow, width, length), jnp.where(narrow, (a + b) / 2, b)
-    plain = (lax.erfc(b * -(0.5**0.5)) - lax.erfc(a * -(0.5**0.5))) / 2
+    plain = normal_cdf(b) - normal_cdf(a)
     log = jnp.log(jnp.where(narrow | deep, length * (2 * np.pi) ** -0.5, plain))
     return log - jnp.where(narrow | deep, at * at / 2, 0)
 
