@@ -45,9 +45,9 @@ def pool(path: str, m: int) -> Task:
 
 
 def inspect(path: str, what: str) -> Task:
-    from gmcjax import load, plots
+    import gmcjax as gx
 
-    fit = load(path)
+    fit = gx.load(path)
     column = fit.table.select_dtypes("number").columns[0]
     given = {column: fit.table[column].dropna().iloc[0]}
     calls = {
@@ -56,7 +56,9 @@ def inspect(path: str, what: str) -> Task:
         "correlation": fit.correlation,
         "given": lambda: fit.simulate(seed=1, given=given),
         "extend": lambda: fit.extend(100),
-        "plots": lambda: [plot(fit).savefig(BytesIO()) for plot in (plots.imputed, plots.pairs)],
+        "plots": lambda: [
+            own(fit).savefig(BytesIO()) for own in (gx.plots.imputed, gx.plots.pairs)
+        ],
     }
     return Task(calls[what])
 
