@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import pairwise
@@ -28,10 +29,11 @@ _SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATI
 _NUMBERS = {
     point: re.compile(
         r"(?P<side>[<>]=?|[≤≥])?\s*(?P<bracket>\()?(?P<sign>[-+\N{MINUS SIGN}])?"
-        r"(?P<prefix>[$€£¥] ?)?(?P<late_sign>-)?"
+        r"(?P<prefix>[$€£¥]\s*)?(?P<late_sign>-|(?(bracket)(?!)|(?P<late_bracket>\()))?"
         rf"(?P<digits>[1-9]\d{{0,2}}(?:(?P<group>[{other}{_SPACERS}])\d{{3}})+(?:[{point}]\d*)?"
         rf"|(?:\d+(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][-+]?\d+)?|(?i:inf(?:inity)?))"
-        r"(?P<suffix>\s?[%$€£¥])?(?(bracket)\)|(?(sign)|(?P<last_sign>-)?))"
+        r"(?P<closed>(?(bracket)\)|(?(late_bracket)\)|(?!))))?(?P<suffix>\s?[%$€£¥])?"
+        r"(?(closed)|(?(bracket)\)|(?(late_bracket)\)|(?(sign)|(?P<last_sign>-)?))))"
     )
     for point, other in (".,", ",.")
 }
@@ -53,12 +55,16 @@ _DATE_LIKE = re.compile(
 
 
 class NumberStyle(NamedTuple):
-    """The decimal mark, the mark between thousands, and a currency or percent sign."""
+    """The decimal mark, the mark between thousands, and a currency or percent sign.
+
+    `negative` lays out a negative number: $ stands for the prefix, 0 the digits, % the suffix.
+    """
 
     point: str = "."
     group: str = ""
     prefix: str = ""
     suffix: str = ""
+    negative: str = "-$0%"
 
     def read(self, text: str) -> Interval:
         """Return the interval that a cell states: a point, a half line for "<5", or a gap."""
@@ -71,9 +77,7 @@ class NumberStyle(NamedTuple):
         unit, own = _unit(match), (self.prefix + self.suffix).strip()
         if unit != own and (unit or own == "%"):
             return UNREADABLE
-        signs = match.group("sign", "bracket", "late_sign", "last_sign")
-        negative = any(sign not in (None, "+") for sign in signs)
-        number = float(plain_digits(match, self.point)) * (-1 if negative else 1)
+        number = float(plain_digits(match, self.point)) * (-1 if _is_negative(match) else 1)
         match match["side"]:
             case None:
                 return number, number
@@ -90,7 +94,8 @@ class NumberStyle(NamedTuple):
             return f"{number + 0.0:.{decimals}f}"
         digits = f"{abs(number):,}" if decimals is None else f"{abs(number):,.{decimals}f}"
         digits = digits.translate({ord(","): self.group, ord("."): self.point})
-        return f"{'-' * (number < 0)}{self.prefix}{digits}{self.suffix}"
+        parts = {ord("$"): self.prefix, ord("0"): digits, ord("%"): self.suffix}
+        return (self.negative if number < 0 else "$0%").translate(parts)
 
 
 _PLAIN = NumberStyle()
@@ -135,8 +140,21 @@ def number_style(texts: Sequence[str]) -> NumberStyle | None:
             matches, point = with_commas, ","
     if not matches:
         return None
-    marks = [next((m[part] for m in matches if m[part]), "") for part in NumberStyle._fields[1:]]
-    return NumberStyle(point, *marks)
+    marks = [next((m[p] for m in matches if m[p]), "") for p in ("group", "prefix", "suffix")]
+    layouts = Counter(_layout(match) for match in matches if _is_negative(match))
+    return NumberStyle(point, *marks, *(layout for layout, _ in layouts.most_common(1)))
+
+
+def _is_negative(match: re.Match[str]) -> bool:
+    signs = match.group("sign", "bracket", "late_sign", "last_sign")
+    return any(sign not in (None, "+") for sign in signs)
+
+
+def _layout(match: re.Match[str]) -> str:
+    """Return where a negative number has its brackets, as accountants write it, or a minus sign."""
+    if not (match["bracket"] or match["late_bracket"]):
+        return _PLAIN.negative
+    return ("($" if match["bracket"] else "$(") + ("0)%" if match["closed"] else "0%)")
 
 
 def _unit(match: re.Match[str]) -> str:
