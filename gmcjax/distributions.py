@@ -17,7 +17,7 @@ from numpyro.distributions import Distribution, constraints
 from gmcjax.errors import GmcjaxError
 from gmcjax.numerics.draws import Key
 from gmcjax.numerics.linalg import apply, diagonal
-from gmcjax.numerics.precision import nestable_jit
+from gmcjax.numerics.precision import full_precision, nestable_jit
 from gmcjax.numerics.singular import (
     Matrices,
     Vectors,
@@ -29,6 +29,7 @@ from gmcjax.numerics.singular import (
     has_tracer,
     is_positive_definite,
     nearest_positive_definite,
+    qr,
     refuse,
     slack,
 )
@@ -61,6 +62,7 @@ class ConstrainedNormal(Distribution):
     pytree_data_fields = ("loc", "covariance_matrix", "_factor")
     pytree_aux_fields = ("_rank", "_eps")
 
+    @full_precision
     def __init__(
         self,
         loc: Float[ArrayLike, "*#batch dim"],
@@ -85,6 +87,7 @@ class ConstrainedNormal(Distribution):
         super().__init__(batch, (dim,), validate_args=validate_args)
 
     @classmethod
+    @full_precision
     def conditioned(
         cls,
         loc: Float[ArrayLike, "*#batch dim"],
@@ -104,7 +107,7 @@ class ConstrainedNormal(Distribution):
         gain = xp.linalg.solve(normals.T @ cross, cross.mT).mT
         mean = mean + apply(gain, levels - mean @ normals)
         # In the subspace's own basis, rounding leaves no variance across the constraints.
-        along = xp.linalg.qr(normals, mode="complete")[0][:, normals.shape[1] :]
+        along = qr(normals, mode="complete")[0][:, normals.shape[1] :]
         inner = along.T @ (covariance - gain @ cross.mT) @ along
         return cls(mean, along @ (inner + inner.mT) @ along.T / 2, normals.T)
 
@@ -289,7 +292,7 @@ def _constraints(matrix: Any, value: Any, dim: int) -> tuple[Float[Any, "dim con
             )
         b = b + np.zeros(len(a), b.dtype)
     if has_tracer(a):
-        normals, upper = jnp.linalg.qr(a.T)
+        normals, upper = qr(a.T)
         # Traced rows cannot be dropped, and a redundant one would add an arbitrary constraint.
         heights = jnp.linalg.norm(jnp.tril(upper), axis=0) / jnp.linalg.norm(a, axis=1)
         normals = jnp.where((heights > 8 * dim * epsilon(a)).all(), normals, jnp.nan)
@@ -337,8 +340,9 @@ def _to_jax(tree: Any) -> Any:
     return jax.tree.map(convert, tree)
 
 
+@full_precision
 def _times(matrix: Matrices, vector: Vectors) -> Vectors:
-    return jnp.einsum("...ij,...j->...i", matrix, vector, precision="highest")
+    return jnp.einsum("...ij,...j->...i", matrix, vector)
 
 
 def _or_one(p: Vectors) -> Vectors:

@@ -13,6 +13,7 @@ from jaxtyping import Float
 
 from gmcjax.arguments import suggest
 from gmcjax.errors import GmcjaxError, GmcjaxWarning, TableError
+from gmcjax.numerics.precision import full_precision
 
 
 def rank_correlations(data: Any) -> Float[Array, " pair"]:
@@ -31,6 +32,7 @@ def rank_correlations(data: Any) -> Float[Array, " pair"]:
 
 
 @jax.jit
+@full_precision
 def _spearman(columns: Float[Array, "column row"]) -> Float[Array, " pair"]:
     def centred_ranks(x: Array) -> Array:
         ordered = jnp.sort(x, stable=False)
@@ -39,7 +41,7 @@ def _spearman(columns: Float[Array, "column row"]) -> Float[Array, " pair"]:
 
     ranks = jax.vmap(centred_ranks)(columns)
     unit = ranks / jnp.linalg.norm(ranks, axis=1, keepdims=True)
-    return jnp.matmul(unit, unit.T, precision="highest")[np.triu_indices(len(columns), 1)]
+    return (unit @ unit.T)[np.triu_indices(len(columns), 1)]
 
 
 def leaves(tree: Any) -> list[np.ndarray]:

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Int, PRNGKeyArray, UInt32
 
 from gmcjax.numerics.compiling import settle
+from gmcjax.numerics.precision import full_precision
 from gmcjax.numerics.scores import mills_ratio, normal_cdf
 
 Key = PRNGKeyArray
@@ -96,6 +97,7 @@ def log_normal_mass(
     return log - jnp.where(narrow | deep, at * at / 2, 0)
 
 
+@full_precision
 def pick(u: Float[Array, " row"], logit: Float[Array, "choice row"]) -> Int[Array, " row"]:
     """Turn one uniform per row into a choice with probability proportional to exp(logit)."""
     top = settle(reduce(jnp.maximum, logit))

@@ -1,14 +1,17 @@
-"""Double precision for public functions, with no change to JAX's global setting."""
+"""Precision for one function at a time, with no change to JAX's global settings."""
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from gmcjax.numerics.compiling import quick_jit
+
+Arguments = ParamSpec("Arguments")
+Output = TypeVar("Output")
 
 
 def is_traced(arguments: Any) -> bool:
@@ -23,6 +26,20 @@ def nestable_jit(function: Callable[..., Any]) -> Callable[..., Any]:
     return wraps(function)(lambda *args: (inner if is_traced(args) else outer)(*args))
 
 
+def full_precision(function: Callable[Arguments, Output]) -> Callable[Arguments, Output]:
+    """Keep all 24 bits of float32 in the matrix products, which a GPU would round to 11 (TF32).
+
+    Each product records this as it is traced, so it holds under a caller's `jit`, `vmap` or `grad`.
+    """
+
+    @wraps(function)
+    def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Output:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return wrapper
+
+
 def in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compute in float64 and return NumPy values, which keep it outside the scope.
 
@@ -32,7 +49,7 @@ def in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if is_traced((args, kwargs)):
-            return function(*args, **kwargs)
+            return full_precision(function)(*args, **kwargs)
         with jax.enable_x64(True):
             return np.asarray(function(*args, **kwargs))[()]
 

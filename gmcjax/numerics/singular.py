@@ -4,6 +4,7 @@ Concrete matrices are checked and factored once, by NumPy in float64. Traced one
 same steps in JAX, where a fault gives NaN.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ from jaxtyping import ArrayLike, Bool, Float
 
 from gmcjax.arguments import real_number
 from gmcjax.errors import GmcjaxError
+from gmcjax.numerics.precision import full_precision
 
 Matrices = Float[Any, "*batch dim dim"]  # NumPy's or JAX's.
 Vectors = Float[Any, "*batch dim"]
@@ -73,6 +75,23 @@ def refuse(name: str, bad: Bool[Any, "*batch"], fault: str) -> None:
         raise GmcjaxError(f"{name}{place} {fault}")
 
 
+def qr(matrix: Any, mode: Any = "reduced") -> tuple[Any, Any]:
+    """Return the QR decomposition, by NumPy unless the matrix is traced."""
+    return _traced_qr(matrix, mode) if has_tracer(matrix) else np.linalg.qr(matrix, mode)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _traced_qr(matrix: Any, mode: str) -> tuple[Any, Any]:
+    return jnp.linalg.qr(matrix, mode)
+
+
+@_traced_qr.defjvp
+@full_precision
+def _traced_qr_jvp(mode: str, primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
+    # JAX's own rule states no precision, and may be traced after the caller's scope has ended.
+    return jax.jvp(partial(jnp.linalg.qr, mode=mode), primals, tangents)
+
+
 def _standardise(xp: Any, matrix: Matrices, eps: float) -> tuple[Matrices, Vectors]:
     """Scale to unit variances, so that the rank does not depend on each coordinate's units."""
     variance = xp.abs(xp.diagonal(matrix, axis1=-2, axis2=-1))
@@ -107,6 +126,7 @@ def check_covariance(name: str, matrix: Matrices, eps: float, rows: Any = None) 
     )
 
 
+@full_precision
 def factorise(
     name: str, covariance: Matrices, normals: Float[Any, "dim constraint"] | None, eps: float
 ) -> Factor:
@@ -137,7 +157,7 @@ def _factorise(xp: Any, name: str, covariance: Matrices, normals: Any, eps: floa
         null = values <= xp.maximum(negligible(eps), 8 * eps * values[..., -1:])
         valid &= values[..., 0] >= -slack(eps)
     else:
-        vectors = xp.linalg.qr(scale[..., None] * normals)[0]
+        vectors = qr(scale[..., None] * normals)[0]
         null = xp.ones((*scale.shape[:-1], normals.shape[-1]), bool)
         leak = xp.abs(unit @ vectors).max((-2, -1), initial=0) > slack(eps)
         fault = "has variance across the constraints. Use ConstrainedNormal.conditioned for that."
@@ -153,7 +173,7 @@ def _factorise(xp: Any, name: str, covariance: Matrices, normals: Any, eps: floa
     if normals is None:
         vectors = xp.where(null[..., None, :], inverse.mT @ (inverse @ filling), vectors)
     # The null columns come first, so the first columns of the basis span them.
-    basis, upper = xp.linalg.qr(vectors / scale[..., None])
+    basis, upper = qr(vectors / scale[..., None])
     heights = xp.where(null, xp.abs(xp.diagonal(upper, axis1=-2, axis2=-1)), 1)
     pivots = xp.diagonal(lower, axis1=-2, axis2=-1) * scale
     log_det = 2 * (xp.log(pivots).sum(-1) + xp.log(heights).sum(-1))

@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 from numpy.polynomial import chebyshev
 
+from gmcjax.numerics.precision import full_precision
 from gmcjax.numerics.scores import Rows
 
 ORDER = 8
@@ -19,6 +20,7 @@ _TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(_NODES, ORDER - 1))
 _TO_POWERS = np.linalg.inv(np.vander(_NODES, increasing=True))
 
 
+@full_precision
 def tabulated(function: Callable[..., Rows], x: Rows, *params: Rows, pieces: int = 64) -> Rows:
     """Return `function(x, *params)`, by interpolation if the rows are many and share `params`.
 
