@@ -255,7 +255,10 @@ def test_the_budget_that_a_warning_names_doubles_the_run(gappy, monkeypatch):
         assert gx.fit_gmc(gappy, seed=0, budget=budget).sweeps >= 2 * first.sweeps
 
 
-def test_ctrl_c_stops_the_chains(fit, gappy, monkeypatch):
+def test_ctrl_c_stops_the_chains(fit, gappy, monkeypatch, request):
+    # A suite that is started in the background inherits an ignored SIGINT.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     ticks, tick = [], Crew.tick
 
     def interrupt_once(self, steps):
