@@ -8,16 +8,20 @@ import atexit
 import gc
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
 from gmcjax.errors import ConvergenceWarning, GmcjaxError, GmcjaxWarning
+from gmcjax.storage import exiting_on_signals
 
 CACHE_BYTES = 500_000_000
-TABLE_HELP = "a .csv, .tsv, .txt, .xlsx or .parquet file"
+UNREADABLE_ENTRY = r"Error reading persistent compilation cache entry for '(.+?)': "
+TABLE_HELP = "a .csv, .tsv, .txt, .csv.gz, .xlsx or .parquet file"
 EXAMPLES = """\
 examples:
   gmcjax describe survey.csv
@@ -33,11 +37,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Own the process: turn on JAX's compile cache, then run one command."""
     from platformdirs import user_cache_path
 
-    # Under a cap, JAX cannot write to a folder that other programs have filled without one.
+    # A folder of the user's choice may hold other programs' entries, which a cap would evict.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(user_cache_path("gmcjax") / "jax")
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    if "JAX_COMPILATION_CACHE_MAX_SIZE" in os.environ:
+        # One entry with no time of use, left by a write cut short, stops all of JAX 0.10's writes.
+        with suppress(OSError):
+            for entry in _cache_entries():
+                entry.with_name(entry.name.removesuffix("cache") + "atime").touch()
     # Importing and tracing make many lasting objects. Searching them for garbage, as they come and
     # again on exit, takes a quarter of a short run.
     gc.set_threshold(50_000)
@@ -48,31 +57,47 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run(argv: Sequence[str] | None = None) -> int:
-    """Run one command. The exit code is 1 for bad input, 2 for bad usage and 130 for Ctrl-C."""
+    """Run one command. It exits with 1 for a failure, 2 for bad usage, or 128 plus a signal."""
     arguments = parser().parse_args(argv)
     try:
-        from gmcjax import commands
+        with exiting_on_signals(), warnings.catch_warnings():
+            from gmcjax import commands
 
-        with warnings.catch_warnings():
             warnings.simplefilter("default", GmcjaxWarning)
             warnings.simplefilter("ignore", ConvergenceWarning)  # Every fit prints its verdict.
             warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing")
             warnings.filterwarnings("ignore", module="openpyxl")
-            warnings.showwarning = lambda message, *_, **__: commands.say(f"Warning: {message}")
+            warnings.filterwarnings("always", UNREADABLE_ENTRY)
+            warnings.showwarning = _show_warning
             getattr(commands, arguments.command)(arguments)
-    except BrokenPipeError:
-        # The reader has gone, as `head` does. Without this, Python complains again on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # The reader has gone, as `head` does.
         return 141
     except GmcjaxError as error:
         return _fail(str(error))
     except OSError as error:
-        return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        cause = error.strerror or str(error)
+        return _fail(f"{error.filename}: {cause}." if error.filename else cause)
     except MemoryError:
         return _fail("out of memory. Ask for fewer rows or imputations.")
     except KeyboardInterrupt:
         return _fail("interrupted.", 130)
     return 0
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    # JAX gives this warning just before it compiles anew, but never writes over an entry.
+    if unreadable := re.match(UNREADABLE_ENTRY, str(message)):
+        with suppress(OSError):
+            for entry in _cache_entries():
+                if entry.name.startswith(f"{unreadable[1]}-"):
+                    entry.unlink(missing_ok=True)
+            return
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+def _cache_entries() -> list[Path]:
+    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR")
+    return list(Path(folder).glob("*-cache")) if folder else []
 
 
 def _fail(message: str, code: int = 1) -> int:

@@ -1,12 +1,13 @@
 """What each command does. Every check of the output comes before the fit, which can be long."""
 
+import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import pandas as pd
 
@@ -14,9 +15,9 @@ import gmcjax as gx
 from gmcjax.arguments import listing, resolve_seed
 from gmcjax.errors import GmcjaxError
 from gmcjax.files.api import read_for
-from gmcjax.files.formats import FORMATS, format_of
+from gmcjax.files.formats import INPUT_FORMATS, input_format_of
 from gmcjax.files.reading import with_numbers
-from gmcjax.files.writing import check_writable, write_table, write_text
+from gmcjax.files.writing import check_writable, output_format_of, write_table, write_text
 from gmcjax.memory import check_memory
 from gmcjax.spec.files import read_spec
 from gmcjax.spec.learned import parse_learned
@@ -47,7 +48,8 @@ def describe(arguments: Namespace) -> None:
     schema.encode(table)
     say(f"Read {len(table):,} rows and {table.shape[1]:,} columns.")
     if arguments.output is None:
-        print(_as_text(schema.describe()))
+        with _standard_output() as file:
+            print(_as_text(schema.describe()), file=file, flush=True)
     else:
         write_table([schema.describe().reset_index()], arguments.output)
         say(f"Wrote {arguments.output}.")
@@ -59,7 +61,7 @@ def impute(arguments: Namespace) -> None:
     saved = _saved_fit(arguments, arguments.fit) if arguments.fit else None
     if saved is not None:
         spec = {c.label: _entry_of(c) for c in _mixture(saved).schema.columns}
-    table = _table(arguments, spec, keep_text=output is None or format_of(output) == "text")
+    table = _table(arguments, spec, keep_text=_is_text(output))
     if "imputation" in table.columns:
         raise GmcjaxError(
             f"{arguments.table} has a column called 'imputation', a name that the output needs. "
@@ -155,13 +157,12 @@ def _check_output(arguments: Namespace, rows: int = 0, suffixes: tuple[str, ...]
         check_writable(output, rows)
     elif output.suffix.lower() not in suffixes:
         raise GmcjaxError(f"{output}: this command writes a {suffixes[0]} file. End the name so.")
-    try:
-        with suppress(_Rehearsal), replacing(output):
-            raise _Rehearsal
-    except OSError as error:
-        raise GmcjaxError(
-            f"Cannot write {output}: {error.strerror}. Choose another place."
-        ) from error
+    with suppress(_Rehearsal), replacing(output):
+        raise _Rehearsal
+
+
+def _is_text(output: Path | None) -> bool:
+    return output is None or output_format_of(output) == "text"
 
 
 def _seed(arguments: Namespace) -> int:
@@ -179,7 +180,7 @@ def _table(
     arguments: Namespace, spec: dict[str, Any] | None, keep_text: bool = False
 ) -> pd.DataFrame:
     # What a workbook stores as text is written back as text.
-    keep_text = keep_text or format_of(arguments.table) == "excel"
+    keep_text = keep_text or input_format_of(arguments.table) == "excel"
     return read_for(arguments.table, spec, say, keep_text, **_given(arguments, *READING))
 
 
@@ -254,11 +255,21 @@ def _chunk_rows(rows: int, columns: int) -> int:
 
 def _typed(tables: Chunks, fitted: Any, arguments: Namespace) -> Chunks:
     """A column that was text only for cells such as "<5" may now be all numbers."""
-    output, from_text = arguments.output, FORMATS.get(arguments.table.suffix.lower()) == "text"
-    if not from_text or output is None or format_of(output) == "text":
+    if INPUT_FORMATS.get(arguments.table.suffix.lower()) != "text" or _is_text(arguments.output):
         return tables
     others = [c.name for c in fitted.schema.columns if c.kind not in ("count", "continuous")]
     return (with_numbers(table, keep=others) for table in tables)
+
+
+@contextmanager
+def _standard_output() -> Iterator[TextIO]:
+    try:
+        yield sys.stdout
+    except OSError as error:
+        # Python would try the buffered rows again on exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        message = f"Cannot write to standard output: {error.strerror}. The output is incomplete."
+        raise OSError(error.errno, message) from error
 
 
 def _write_rows(chunks: Chunks, rows: int, output: Path | None) -> None:
@@ -273,7 +284,8 @@ def _write_rows(chunks: Chunks, rows: int, output: Path | None) -> None:
                 crew.tick(len(chunk))
 
     if output is None:
-        write_text(counted(), sys.stdout)
+        with _standard_output() as file:
+            write_text(counted(), file)
     else:
         write_table(counted(), output)
         say(f"Wrote {rows:,} rows to {output}.")

@@ -1,10 +1,16 @@
 """Files that are written whole or not at all, and the netCDF format of saved fits."""
 
+import errno
+import io
 import json
 import os
 import secrets
+import signal
+import sys
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,6 +33,32 @@ class Saved(NamedTuple):
 
 
 @contextmanager
+def exiting_on_signals() -> Iterator[None]:
+    """Within the block, SIGTERM and SIGHUP end the program by SystemExit, so that it cleans up.
+
+    A signal that the program handles itself, or ignores as under nohup, is left alone.
+    """
+
+    def stop(number: int, frame: object) -> None:
+        # A closing terminal signals twice, and the second must not cut the cleaning short.
+        if not isinstance(sys.exception(), SystemExit):
+            with suppress(OSError):
+                os.write(2, f"gmcjax: stopped by {signal.Signals(number).name}.\n".encode())
+            raise SystemExit(128 + number)
+
+    may_handle = threading.current_thread() is threading.main_thread()
+    fatal = [s for s in signal.Signals if may_handle and s.name in ("SIGTERM", "SIGHUP")]
+    fatal = [number for number in fatal if signal.getsignal(number) == signal.SIG_DFL]
+    try:
+        for number in fatal:
+            signal.signal(number, stop)
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` if the block succeeds."""
     target = Path(path).expanduser().resolve()
@@ -35,14 +67,77 @@ def replacing(path: PathLike) -> Iterator[Path]:
     if target.exists() and not target.is_file():
         raise GmcjaxError(f"Cannot write {path}: it is not a plain file. Give a file's name.")
     scratch = target.with_name(f".{secrets.token_hex(4)}.{target.name}")
-    try:
-        scratch.touch()
-        if target.exists():
-            scratch.chmod(target.stat().st_mode)
-        yield scratch
-        scratch.replace(target)
-    finally:
-        scratch.unlink(missing_ok=True)
+    with exiting_on_signals():
+        try:
+            scratch.touch()
+            if target.exists():
+                scratch.chmod(target.stat().st_mode)
+            yield scratch
+            scratch.replace(target)
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else error
+            remedy = "Nothing was changed. Make room, or choose another place."
+            raise OSError(error.errno, f"Cannot write {path}: {cause}. {remedy}") from error
+        finally:
+            with suppress(OSError):
+                scratch.unlink()
+
+
+class _DeferringFile(io.FileIO):
+    """A new file that holds back the error of a failed write until it is closed.
+
+    HDF5 crashes the process once a write has failed, or if it cannot read back what it wrote. So
+    what the disk refuses is kept in memory, by its position, for HDF5 to finish with.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "w+")
+        self._failure: OSError | None = None
+        self._refused: list[tuple[int, bytes]] = []
+
+    def check_room(self, size: int) -> None:
+        """Fail now if `size` bytes will not fit, rather than hold a large file in memory."""
+        if size and hasattr(os, "posix_fallocate"):
+            try:
+                os.posix_fallocate(self.fileno(), 0, size)
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                    raise
+            self.truncate(0)
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and not self._failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self._failure = error.with_traceback(None)  # Its frame points into HDF5's memory.
+        if rest:
+            self._refused.append((self.tell(), bytes(rest)))
+            self.seek(len(rest), os.SEEK_CUR)
+        return len(whole)
+
+    def readinto(self, buffer: Any) -> int:
+        view, start = memoryview(buffer).cast("B"), self.tell()
+        count = super().readinto(view) or 0
+        view[count:] = bytes(len(view) - count)
+        for at, data in self._refused:
+            if (low := max(at, start)) < (high := min(at + len(data), start + len(view))):
+                view[low - start : high - start] = data[low - at : high - at]
+        return len(view)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self._failure = self._failure or error
+            return 0
+
+    def __exit__(self, *error: Any) -> None:
+        self.close()
+        self._refused.clear()
+        if self._failure:
+            raise self._failure
 
 
 def as_dataset(arrays: Mapping[str, "np.ndarray"]) -> "xr.Dataset":
@@ -65,8 +160,15 @@ def write_fit(path: PathLike, saved: Saved) -> None:
         "gmcjax_method": saved.method,
         "gmcjax_settings": json.dumps(saved.settings),
     }
-    with replacing(path) as scratch:
-        tree.to_netcdf(scratch, engine="h5netcdf")
+    arrays = [array for group in saved.groups.values() for array in group.values()]
+    with (
+        replacing(path) as scratch,
+        _DeferringFile(scratch) as file,
+        # Ctrl-C raises in the main thread only, so in another it cannot fail one of HDF5's writes.
+        ThreadPoolExecutor(1) as thread,
+    ):
+        file.check_room(sum(array.nbytes for array in arrays if array.dtype.kind in "biuf"))
+        thread.submit(tree.to_netcdf, file, engine="h5netcdf").result()
 
 
 def read_fit(path: PathLike) -> Saved:

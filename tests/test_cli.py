@@ -1,6 +1,7 @@
 """The commands, as a user types them."""
 
 import gc
+import gzip
 import io
 import json
 import os
@@ -51,7 +52,7 @@ def test_impute_stacks_copies_in_which_observed_cells_keep_their_spelling(run):
     assert not printed.out
     assert "its name marks an identifier" in printed.err
     assert printed.err.count("Not converged") == 1
-    before, after = as_text("t.csv"), as_text("out.csv")
+    before, after = as_text("t.csv").replace("=1+1", "'=1+1"), as_text("out.csv")
     assert after.pop("imputation").tolist() == [i for i in "123" for _ in range(64)]
     assert (after != "").all().all()
     stacked = pd.concat([before] * 3, ignore_index=True)
@@ -69,7 +70,11 @@ def test_a_european_file_with_a_title_gives_the_same_output_as_the_clean_one(run
 @pytest.mark.parametrize(
     ("suffix", "write", "read"),
     [
-        ("xlsx", "to_excel", lambda path: pd.read_excel(path, dtype={"id": str})),
+        (
+            "xlsx",
+            "to_excel",
+            lambda path: pd.read_excel(path, dtype={"id": str}, engine="openpyxl"),
+        ),
         ("parquet", "to_parquet", pd.read_parquet),
     ],
 )
@@ -80,6 +85,15 @@ def test_every_format_gives_the_same_fills(run, suffix, write, read):
     for source in ("t.tsv", f"t.{suffix}"):
         run(f"impute {source} -m 2 -o out.{suffix} {RUN}")
         assert_frame_equal(read(f"out.{suffix}"), expected, check_dtype=False)
+
+
+def test_compressed_text_goes_in_and_out_and_formulas_come_back_as_they_were(run):
+    Path("t.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    printed = run(f"impute t.csv -m 1 {RUN}").out
+    assert ",'=1+1" in printed and ",=1+1" not in printed
+    run(f"impute t.csv.gz -m 1 -o out.csv.gz {RUN}")
+    assert gzip.decompress(Path("out.csv.gz").read_bytes()).decode() == printed
+    assert set(gx.read_table("out.csv.gz")["town"]) == set(TABLE["town"].dropna())
 
 
 def test_synthetic_rows_have_no_identifier_and_no_formula(run):
@@ -166,6 +180,8 @@ def test_describe_lists_the_kinds(run):
         ("impute t.csv -o ./t.csv", 1, "would overwrite the input"),
         ("impute t.csv -o nowhere/out.csv", 1, "there is no folder"),
         ("impute t.csv -o out.sav", 1, "must end in .csv"),
+        ("impute t.csv -o out.xlsx.gz", 1, "only text is compressed"),
+        ("impute t.csv -o out.csv.zip", 1, "must end in .csv"),
         ("impute t.csv -m 20000 -o out.xlsx", 1, "a worksheet holds"),
         ("impute t.csv -m 10000000000000", 1, "a smaller -m"),
         ("synthesize t.csv -n 10000000000000000 -o out.csv", 1, "the disk has"),
@@ -217,19 +233,19 @@ def test_the_column_that_numbers_the_copies_never_replaces_a_users(run):
 
 
 def test_an_interrupted_write_leaves_the_old_file(run, monkeypatch):
-    def interrupt(table, file, **options):
+    def interrupt(chunks, file, separator):
         file.write("half")
         raise KeyboardInterrupt
 
     Path("out.csv").write_text("old")
-    monkeypatch.setattr(pd.DataFrame, "to_csv", interrupt)
+    monkeypatch.setattr("gmcjax.files.writing.write_text", interrupt)
     run("describe t.csv -o out.csv", 130)
     assert Path("out.csv").read_text() == "old"
     assert len(list(Path().iterdir())) == 3
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems place the cache otherwise.")
-def test_the_program_caches_compiled_code_in_the_users_folder(tmp_path):
+def test_the_program_caches_compiled_code_in_the_users_folder_and_mends_it(tmp_path):
     environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_COMPILATION")}
     environment |= {"XDG_CACHE_HOME": str(tmp_path)}
     environment |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
@@ -237,7 +253,17 @@ def test_the_program_caches_compiled_code_in_the_users_folder(tmp_path):
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     assert (len(done.stdout.splitlines()), done.stderr) == (4, "")
     # JAX records the times of use only when the cache has a size cap.
-    assert list(tmp_path.glob("gmcjax/jax/*-atime"))
+    times = list(tmp_path.glob("gmcjax/jax/*-atime"))
+    assert times
+    # This is what a full disk leaves.
+    for entry in (entries := list(tmp_path.glob("gmcjax/jax/*-cache"))):
+        entry.write_bytes(entry.read_bytes()[:20])
+    for time in times:
+        time.unlink()
+    tmp_path.joinpath("gmcjax/jax/other-cache").touch()
+    again = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    assert (again.stdout, again.stderr) == (done.stdout, "")
+    assert all(entry.stat().st_size > 20 for entry in entries)
 
 
 def test_simulate_takes_real_covariates(run):

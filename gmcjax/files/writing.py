@@ -1,32 +1,51 @@
 """Write a table file, whole or not at all."""
 
 import datetime
+import errno
+import io
+import math
 import re
 import shutil
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, contextmanager, suppress
+from csv import QUOTE_ALL
 from decimal import Decimal
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TextIO
+from zipfile import ZIP_DEFLATED, ZipFile
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from gmcjax.errors import TableError
-from gmcjax.files.formats import format_of, usual_separator
+from gmcjax.files.formats import CODECS, FORMATS, format_of, usual_separator
+from gmcjax.files.formulas import escape
 from gmcjax.storage import replacing
 from gmcjax.tables.notation import holds_text
 
 LINES_AT_ONCE = 2**16
 MOST_SHEET_ROWS = 1_048_575
+MOST_SHEET_COLUMNS = 16_384
+_SHEET_ESCAPES = re.compile(r"\r|_(?=x[0-9A-Fa-f]{4}[_\r])")
 _UNFIT_FOR_SHEETS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+
+def output_format_of(path: Path) -> str:
+    """Return the format of a file to be written. Text may be compressed, as in out.csv.gz."""
+    if path.suffix.lower() not in CODECS:
+        return format_of(path)
+    if FORMATS.get(Path(path.stem).suffix.lower()) != "text":
+        raise TableError(f"{path}: only text is compressed. End the name in .csv{path.suffix}.")
+    return "text"
 
 
 def check_writable(path: Path, rows: int, table: pd.DataFrame | None = None) -> None:
     """Refuse `rows` rows like those of `table` if the format or the disk cannot hold them."""
     _check_format(path, rows, table)
-    least = 2 * rows if format_of(path) == "text" else rows // 8
+    least = 2 * rows if FORMATS.get(path.suffix.lower()) == "text" else rows // 8
     if path.parent.is_dir() and least > (free := shutil.disk_usage(path.parent).free):
         raise TableError(
             f"{path}: {rows:,} rows would take over {least / 1e9:,.1f} GB, and the disk has "
@@ -35,7 +54,7 @@ def check_writable(path: Path, rows: int, table: pd.DataFrame | None = None) -> 
 
 
 def _check_format(path: Path, rows: int, table: pd.DataFrame | None) -> None:
-    form = format_of(path)
+    form = output_format_of(path)
     remedy = "Write a .csv file instead."
     if form == "excel" and rows > MOST_SHEET_ROWS:
         raise TableError(
@@ -46,9 +65,15 @@ def _check_format(path: Path, rows: int, table: pd.DataFrame | None) -> None:
     if form == "parquet" and len(twice := table.columns[table.columns.duplicated()]):
         raise TableError(f"{path}: Parquet cannot hold two columns called {twice[0]!r}. {remedy}")
     if form == "excel":
+        if table.shape[1] > MOST_SHEET_COLUMNS:
+            raise TableError(
+                f"{path}: a worksheet holds {MOST_SHEET_COLUMNS:,} columns, not "
+                f"{table.shape[1]:,}. {remedy}"
+            )
         for name, cells in table.items():
-            for text in [name, *(cells if cells.dtype.kind in "OU" else ())]:
-                if isinstance(text, str) and (len(text) > 32_767 or _UNFIT_FOR_SHEETS.search(text)):
+            texts = [name, *(cells if cells.dtype.kind in "OU" else ())]
+            for text in dict.fromkeys(text for text in texts if isinstance(text, str)):
+                if len(_sheet_text(text)) > 32_767 or _UNFIT_FOR_SHEETS.search(text):
                     raise TableError(
                         f"{path}: column {name!r} has control characters or over 32,767 characters "
                         f"in {text!r:.60}, which a worksheet cannot hold. {remedy}"
@@ -65,25 +90,35 @@ def write_table(chunks: Iterable[pd.DataFrame], path: Path) -> None:
             yield chunk
 
     with replacing(path) as scratch:
-        match format_of(path):
+        match output_format_of(path):
             case "excel":
                 _write_workbook(checked(), scratch)
             case "parquet":
                 _write_parquet(checked(), scratch)
             case _:
-                with scratch.open("w", encoding="utf-8", newline="") as file:
+                stream = pa.output_stream(scratch, compression=CODECS.get(path.suffix.lower()))
+                with io.TextIOWrapper(stream, "utf-8", newline="") as file:
                     write_text(checked(), file, usual_separator(path))
 
 
 def write_text(chunks: Iterable[pd.DataFrame], file: TextIO, separator: str = ",") -> None:
-    layout = {"sep": separator, "index": False, "lineterminator": "\n"}
     for count, chunk in enumerate(chunks):
         if not count:
-            chunk.head(0).to_csv(file, **layout)
+            file.write(_lines(pd.DataFrame([list(map(str, chunk.columns))]), separator))
         for start in range(0, len(chunk), LINES_AT_ONCE):
-            part = chunk.iloc[start : start + LINES_AT_ONCE]
-            file.write(_plain_lines(part, separator) or part.to_csv(header=False, **layout))
+            file.write(_lines(chunk.iloc[start : start + LINES_AT_ONCE], separator))
     file.flush()
+
+
+def _lines(table: pd.DataFrame, separator: str) -> str:
+    table = table.copy(deep=False)
+    for j, (_, cells) in enumerate(list(table.items())):
+        if (escaped := escape(cells)) is not cells:
+            table.isetitem(j, escaped)
+    layout = {"sep": separator, "index": False, "header": False, "lineterminator": "\n"}
+    lines = _plain_lines(table, separator) or table.to_csv(**layout)
+    # Older Pythons leave a lone carriage return unquoted, and a reader starts a new row there.
+    return table.to_csv(quoting=QUOTE_ALL, **layout) if "\r" in lines else lines
 
 
 def _plain_lines(table: pd.DataFrame, separator: str) -> str | None:
@@ -146,38 +181,82 @@ def _common_schema(first: pa.Schema, second: pa.Schema) -> pa.Schema:
     return pa.schema(map(common, first, second))
 
 
+@contextmanager
+def _lxml_errors_as_os_errors() -> Iterator[None]:
+    """openpyxl writes through lxml if it is installed, whose error for a full disk is IO_ENOSPC."""
+    try:
+        yield
+    except Exception as error:
+        if not (code := re.fullmatch(r"IO_(\w+)", str(error))):
+            raise
+        raise OSError(getattr(errno, code[1], errno.EIO), code[0]) from error
+
+
+@_lxml_errors_as_os_errors()
 def _write_workbook(chunks: Iterable[pd.DataFrame], path: Path) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.writer.excel import ExcelWriter
 
     workbook = Workbook(write_only=True)
     sheet = workbook.create_sheet("table")
 
+    def typed(text: str, data_type: str) -> Any:
+        cell = WriteOnlyCell(sheet, text)
+        cell.data_type = data_type
+        return cell
+
     def cell_for(value: Any) -> Any:
         if pd.isna(value) is True:
             return None
-        if _sheet_keeps(value):
-            return value
-        cell = WriteOnlyCell(sheet, str(value))
-        # Left to itself, openpyxl stores "=A1" as a formula and "#N/A" as an error.
-        cell.data_type = "s"
-        return cell
+        if isinstance(value, np.generic):
+            value = pd.Series([value]).tolist()[0]
+        if not _sheet_keeps(value):
+            # Left to itself, openpyxl stores "=A1" as a formula and "#N/A" as an error.
+            return typed(_sheet_text(str(value)), "s")
+        if isinstance(value, float | Decimal):
+            # openpyxl spells a number with 16 digits, and a float may need 17.
+            number = float(value)
+            return number if float(f"{number:.16g}") == number else typed(repr(number), "n")
+        return value
 
-    with closing(sheet):
+    try:
         for count, chunk in enumerate(chunks):
             if not count:
                 sheet.append([cell_for(str(name)) for name in chunk.columns])
             for row in zip(*(cells.tolist() for _, cells in chunk.items()), strict=True):
                 sheet.append([cell_for(value) for value in row])
-    workbook.save(path)
+    except BaseException:
+        # After a failed write, closing fails too, and would hide the cause.
+        with suppress(Exception):
+            sheet.close()
+        raise
+    sheet.close()
+    # Workbook.save leaves its archive open on a failure, which then fails again on exit.
+    with ZipFile(path, "w", ZIP_DEFLATED) as archive:
+        ExcelWriter(workbook, archive).write_data()
+
+
+def _sheet_text(text: str) -> str:
+    """Spell a text for a worksheet, where _x000D_ is a carriage return and a raw one is lost."""
+    return _SHEET_ESCAPES.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
 
 
 def _sheet_keeps(value: Any) -> bool:
     """Tell whether a worksheet holds a value as it is. The rest are written as text."""
-    if isinstance(value, datetime.date | datetime.time):
-        return getattr(value, "tzinfo", None) is None and getattr(value, "year", 1900) >= 1900
+    if isinstance(value, float):
+        return value == 0 or sys.float_info.min <= abs(value) < math.inf
     if isinstance(value, int):
         return abs(value) < 10**15
     if isinstance(value, Decimal):
-        return len(value.as_tuple().digits) <= 15
-    return isinstance(value, float | datetime.timedelta)
+        exact = len(value.as_tuple().digits) <= 15 and Decimal(repr(float(value))) == value
+        return exact and _sheet_keeps(float(value))
+    # Spreadsheets count in milliseconds, and disagree on the days before March 1900.
+    if isinstance(value, datetime.timedelta):
+        return value >= datetime.timedelta(0) and not value % datetime.timedelta(milliseconds=1)
+    if isinstance(value, datetime.date) and not (1900, 3) <= (value.year, value.month) < (10**4, 1):
+        return False
+    if isinstance(value, datetime.datetime | datetime.time):
+        finer = value.microsecond % 1000 or getattr(value, "nanosecond", 0)
+        return value.tzinfo is None and not finer
+    return isinstance(value, datetime.date)

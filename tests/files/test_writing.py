@@ -1,12 +1,18 @@
+import csv
+import datetime
+import io
+from decimal import Decimal
+
 import numpy as np
-import openpyxl
+import openpyxl.utils.escape
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
 from gmcjax import TableError
+from gmcjax.files.formulas import unescape
 from gmcjax.files.reading import read_table, with_numbers
-from gmcjax.files.writing import check_writable, write_table
+from gmcjax.files.writing import check_writable, write_table, write_text
 
 TABLE = pd.DataFrame(
     {
@@ -17,21 +23,72 @@ TABLE = pd.DataFrame(
 ).convert_dtypes()
 
 
-@pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.xlsx", "t.parquet"])
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.tsv.GZ", "t.csv.zst", "t.xlsx", "t.parquet"])
 def test_every_format_reads_back(tmp_path, name):
     write_table([TABLE[:1], TABLE[1:3], TABLE[3:]], tmp_path / name)
     table = read_table(tmp_path / name, print).reset_index(drop=True)
-    assert_frame_equal(with_numbers(table) if name.endswith("sv") else table, TABLE)
+    assert_frame_equal(with_numbers(table) if "sv" in name else table, TABLE)
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+@pytest.mark.parametrize("separator", ",\t")
+def test_no_cell_of_a_text_file_is_a_formula(dtype, separator):
+    table = pd.DataFrame({"=a": ["=1+1", "-5%", "-", "a\r=1"], "-b": ["@x", "'=1", "-1.5e3", "b"]})
+    table, file = table.astype(dtype), io.StringIO(newline="")
+    before = table.copy()
+    write_text([table[:3], table[3:]], file, separator)
+    rows = list(csv.reader(io.StringIO(file.getvalue(), newline=""), delimiter=separator))
+    assert rows == [
+        ["'=a", "'-b"],
+        ["'=1+1", "'@x"],
+        ["-5%", "''=1"],
+        ["-", "-1.5e3"],
+        ["a\r=1", "b"],
+    ]
+    assert pd.DataFrame(rows[1:]).apply(unescape).to_numpy().tolist() == table.to_numpy().tolist()
+    assert_frame_equal(table, before)
+
+
+def stored(values, path):
+    """Return the cells in which a workbook holds `values`."""
+    write_table([pd.DataFrame({"=a": pd.Series(values, dtype=object)})], path)
+    header, *cells = next(openpyxl.load_workbook(path).active.columns)
+    assert (header.value, header.data_type) == ("=a", "s")
+    return cells
+
+
 def test_a_workbook_holds_as_text_what_it_would_otherwise_change(tmp_path):
-    moment = pd.Timestamp("2024-06-01 12:00", tz="Europe/Oslo")
-    row = {"=a": "=1+1", "b": "#N/A", "c": 2**62 + 1, "d": moment}
-    write_table([pd.DataFrame([row])], tmp_path / "t.xlsx")
-    header, cells = openpyxl.load_workbook(tmp_path / "t.xlsx").active.rows
-    assert {cell.data_type for cell in header + cells} == {"s"}
-    assert [cell.value for cell in cells] == [str(value) for value in row.values()]
+    values = ["=1+1", "#N/A", 2**62 + 1, np.int64(10**15 + 1), np.inf, -np.inf, 5e-324]
+    values += [Decimal("0.12345678901234567890"), Decimal("1e400"), Decimal("Infinity")]
+    values += [pd.Timestamp("2024-06-01 12:00", tz="Europe/Oslo"), datetime.date(1900, 2, 1)]
+    values += [pd.Timestamp(f"2024-06-01 12:00:00.{part}") for part in ("000001", "000000001")]
+    values += [datetime.time(1, 2, 3, 4), pd.Timedelta(1, "ns"), pd.Timedelta(-1, "h")]
+    cells = stored(values, tmp_path / "t.xlsx")
+    assert [(cell.value, cell.data_type) for cell in cells] == [(str(v), "s") for v in values]
+
+
+def test_a_workbook_keeps_numbers_and_times_exactly(tmp_path):
+    rng = np.random.default_rng(0)
+    values = (rng.normal(size=300) * 10.0 ** rng.integers(-300, 300, 300)).tolist()
+    values += [0.1 + 0.2, 2.0**62, 10**15 - 1, np.int64(3), np.float32(0.5), np.True_]
+    values += [Decimal("2.5"), datetime.time(1, 2, 3, 4000), datetime.timedelta(3, 1, 1000)]
+    values += rng.integers(-2e12, 2e13, 100).astype("M8[ms]").tolist()
+    assert [cell.value for cell in stored(values, tmp_path / "t.xlsx")] == values
+
+
+def test_a_workbook_keeps_text_that_looks_like_its_own_escapes(tmp_path):
+    texts = ["a\r\nb", "Age_x0020_group", "_x005F_x0041_", "_x0041\rb", "a_x_b"]
+    cells = stored(texts, tmp_path / "t.xlsx")
+    assert [openpyxl.utils.escape.unescape(cell.value) for cell in cells] == texts
+
+
+def test_a_workbook_reads_back_with_its_infinities_and_last_digits(tmp_path):
+    values = [0.1 + 0.2, np.inf, -np.inf, 1.5]
+    texts = ["a\r\nb", "Age_x0020_group", "'=1", "=1"]
+    write_table([pd.DataFrame({"x": values, "y": texts})], tmp_path / "t.xlsx")
+    table = read_table(tmp_path / "t.xlsx", print)
+    assert (list(map(float, table["x"])), table["y"].tolist()) == (values, texts)
 
 
 def test_parquet_takes_a_column_of_numbers_and_words(tmp_path):
@@ -44,6 +101,7 @@ def test_parquet_takes_a_column_of_numbers_and_words(tmp_path):
     [
         ("t.xlsx", 2_000_000, TABLE, "holds 1,048,575 rows"),
         ("t.xlsx", 1, pd.DataFrame({"x": ["a\x1bb"]}), "column 'x' has control characters"),
+        ("t.xlsx", 1, pd.DataFrame(np.ones((1, 16_385))), "holds 16,384 columns"),
         ("t.parquet", 1, pd.DataFrame([[1, 2]], columns=["x", "x"]), "two columns called 'x'"),
         ("t.csv", 10**16, TABLE, "the disk has"),
     ],
