@@ -1,7 +1,7 @@
 """Combine analyses of several completed or synthetic tables into one result.
 
-An analysis is a fitted model with `params`, `bse` and `cov_params()`, as in statsmodels, or a pair
-(estimate, variance) of numbers, arrays, dicts or Series. A variance may be a covariance matrix.
+An analysis is a fitted statsmodels model, or a pair (estimate, variance) of numbers, arrays, dicts
+or Series. A variance may be a covariance matrix.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
@@ -14,6 +14,7 @@ from scipy import special
 
 from gmcjax.arguments import check_prob, listing, suggest
 from gmcjax.errors import GmcjaxError
+from gmcjax.fitted import Estimates, read_fitted
 
 Terms = Float[np.ndarray, " term"]
 
@@ -32,7 +33,7 @@ class _Analysis(NamedTuple):
     estimate: pd.Series
     variance: Terms
     covariance: Float[np.ndarray, "term term"] | None
-    df: float
+    df: Terms
 
 
 def pool(
@@ -47,12 +48,12 @@ def pool(
 
     `results` holds an analysis of each table, or its estimates if `variances` are given apart.
     `df_complete` is the degrees of freedom that the analysis would have with no gaps, for Barnard
-    and Rubin's (1999) correction: by default the models' own, and infinite for plain pairs.
+    and Rubin's (1999) correction: by default each term's in its model, and infinite for pairs.
     `synthetic=True` is for analyses of synthetic tables, whose `fmi` is undefined.
     """
     check_prob(prob)
     analyses = _analyses(results, variances)
-    m, df_complete = len(analyses), _df_complete(analyses, df_complete)
+    m, complete = len(analyses), _df_complete(analyses, df_complete)
     estimates = np.stack([analysis.estimate for analysis in analyses])
     estimate, between = estimates.mean(0), estimates.var(0, ddof=1)
     within = np.mean([analysis.variance for analysis in analyses], axis=0)
@@ -60,14 +61,12 @@ def pool(
     with np.errstate(divide="ignore", invalid="ignore"):
         if synthetic:
             total, df = _synthetic_rule(within, between, m)
-            df, fmi = np.minimum(df, df_complete), np.full_like(total, np.nan)
+            df, fmi = np.minimum(df, complete), np.full_like(total, np.nan)
         else:
             total = within + (1 + 1 / m) * between
             share = np.where(total > 0, (1 + 1 / m) * between / total, 0)
-            df = (m - 1) / share**2
-            if np.isfinite(df_complete):
-                observed = _shrunk(df_complete) * (1 - share)
-                df = 1 / (1 / df + 1 / observed)
+            observed = np.where(np.isinf(complete), np.inf, _shrunk(complete) * (1 - share))
+            df = 1 / (share**2 / (m - 1) + 1 / observed)
             fmi = share + (1 - share) * 2 / (df + 3)
         se = np.sqrt(total)
         reach = special.stdtrit(df, (1 + prob) / 2) * se
@@ -93,16 +92,13 @@ def d1(
 ) -> JointTest:
     """Test that all of `terms` are zero: the D1 of Li, Raghunathan and Rubin (1991).
 
+    With several outcomes, a term is (outcome, name), or a name alone for that of every outcome.
     The degrees of freedom are Reiter's (2007) where `df_complete` is finite, as for `pool`.
     """
-    analyses = _analyses(results, None, joint=True)
+    analyses = _analyses(results, None)
     names = analyses[0].estimate.index
-    terms = [terms] if isinstance(terms, str) else list(dict.fromkeys(terms))
-    if not terms:
-        raise GmcjaxError(f"Name at least one term to test, from: {listing(names)}.")
-    if unknown := [term for term in terms if term not in names]:
-        raise GmcjaxError(f"There is no term {unknown[0]!r}. {suggest(unknown[0], names)}")
-    m, k, at = len(analyses), len(terms), names.get_indexer(terms)
+    at = _positions(terms, names)
+    m, k = len(analyses), len(at)
     covariances = [analysis.covariance for analysis in analyses if analysis.covariance is not None]
     if len(covariances) < m:
         raise GmcjaxError("A joint test needs covariance matrices, not variances alone.")
@@ -110,14 +106,30 @@ def d1(
     within = np.mean(covariances, axis=0)[np.ix_(at, at)]
     scale = np.sqrt(np.diag(within))
     if not scale.all() or np.linalg.eigvalsh(within / np.outer(scale, scale))[0] < 1e-12:
-        raise GmcjaxError(f"The terms {listing(terms)} are collinear. Test fewer of them.")
+        raise GmcjaxError(f"The terms {listing(names[at])} are collinear. Test fewer of them.")
 
     estimate, between = estimates.mean(0), np.cov(estimates.T).reshape(k, k)
-    riv = (1 + 1 / m) * np.trace(np.linalg.solve(within, between)) / k
+    riv = (1 + 1 / m) * np.linalg.solve(within, between).diagonal().mean()
     statistic = estimate @ np.linalg.solve(within, estimate) / (k * (1 + riv))
-    df = _joint_df(riv, k, m, _df_complete(analyses, df_complete))
+    df = _joint_df(riv, k, m, _df_complete(analyses, df_complete)[at].min())
     p = special.fdtrc(k, df, statistic) if np.isfinite(df) else special.chdtrc(k, k * statistic)
     return JointTest(float(statistic), k, float(df), float(p), float(riv))
+
+
+def _positions(terms: Any, names: pd.Index) -> list[int]:
+    labels = list(names)
+    alone = isinstance(terms, str) or (isinstance(terms, tuple) and terms in labels)
+    bare = list(names.get_level_values(-1))
+    at = []
+    for term in [terms] if alone else terms:
+        found = [i for i, both in enumerate(zip(labels, bare, strict=True)) if term in set(both)]
+        if not found:
+            known = labels if isinstance(term, tuple) else dict.fromkeys(bare)
+            raise GmcjaxError(f"There is no term {term!r}. {suggest(term, known)}")
+        at += found
+    if not at:
+        raise GmcjaxError(f"Name at least one term to test, from: {listing(names)}.")
+    return list(dict.fromkeys(at))
 
 
 def _joint_df(riv: float, k: int, m: int, df_complete: float) -> float:
@@ -139,22 +151,22 @@ def _joint_df(riv: float, k: int, m: int, df_complete: float) -> float:
     return 4 + 1 / (1 / c2 + a**2 * series / (t - 4))
 
 
-def _shrunk(df: float) -> float:
+def _shrunk(df: Any) -> Any:
     return df * (df + 1) / (df + 3)
 
 
-def _df_complete(analyses: list[_Analysis], stated: float | None) -> float:
-    df = min(analysis.df for analysis in analyses) if stated is None else stated
-    if not df > 0:
+def _df_complete(analyses: list[_Analysis], stated: float | None) -> Terms:
+    df = np.min([analysis.df for analysis in analyses], axis=0)
+    df = df if stated is None else np.full_like(df, stated)
+    if not (df > 0).all():
         raise GmcjaxError(
-            f"The analysis has {df} degrees of freedom. Fit fewer terms, or give df_complete."
+            f"The analysis has {df.min():g} degrees of freedom. Fit fewer terms, or give "
+            "df_complete."
         )
     return df
 
 
-def _analyses(
-    results: Iterable[Any], variances: Iterable[Any] | None, joint: bool = False
-) -> list[_Analysis]:
+def _analyses(results: Iterable[Any], variances: Iterable[Any] | None) -> list[_Analysis]:
     """Read the results, with their terms checked and put in one order."""
     results = _rows(results)
     if variances is not None:
@@ -166,7 +178,7 @@ def _analyses(
         results = list(zip(results, variances, strict=True))
     if len(results) < 2:
         raise GmcjaxError(f"Pooling needs the results of 2 or more tables, not {len(results)}.")
-    analyses = [_read(f"Result {i}", result, joint) for i, result in enumerate(results, 1)]
+    analyses = [_read(f"Result {i}", result) for i, result in enumerate(results, 1)]
     names = analyses[0].estimate.index
     for i, (estimate, variance, covariance, df) in enumerate(analyses):
         if len(odd := names.symmetric_difference(estimate.index, sort=False)):
@@ -176,7 +188,7 @@ def _analyses(
             )
         at = estimate.index.get_indexer(names)
         covariance = None if covariance is None else covariance[np.ix_(at, at)]
-        analyses[i] = _Analysis(estimate.iloc[at], variance[at], covariance, df)
+        analyses[i] = _Analysis(estimate.iloc[at], variance[at], covariance, df[at])
     return analyses
 
 
@@ -184,22 +196,15 @@ def _rows(items: Iterable[Any]) -> list[Any]:
     return [row for _, row in items.iterrows()] if isinstance(items, pd.DataFrame) else list(items)
 
 
-def _read(where: str, result: Any, joint: bool) -> _Analysis:
-    df = np.inf
-    if hasattr(result, "params") and hasattr(result, "bse"):
-        estimate, spread = _flat(result.params), _flat(result.bse).to_numpy() ** 2
-        if joint and np.ndim(result.params) == 1:
-            spread = result.cov_params()
-        # With clustered errors, the clusters and not the rows set the degrees of freedom.
-        df = getattr(result, "df_resid_inference", None) or getattr(result, "df_resid", df)
-    elif isinstance(result, tuple | list) and len(result) == 2 and not hasattr(result, "pvalue"):
-        estimate, spread = _flat(result[0]), result[1]
+def _read(where: str, result: Any) -> _Analysis:
+    is_pair = isinstance(result, tuple | list) and len(result) == 2
+    # A test's (statistic, pvalue) and a record of (params, bse) only look like pairs.
+    if is_pair and not hasattr(result, "pvalue") and not hasattr(result, "bse"):
+        values, spread, df = Estimates(*result)
     else:
-        raise GmcjaxError(
-            f"{where} is a {type(result).__name__}, which cannot be pooled. Give a fitted "
-            "statsmodels model, or a pair (estimate, variance), where variance = se ** 2."
-        )
+        values, spread, df = read_fitted(where, result)
 
+    estimate = _flat(values)
     names = estimate.index
     if isinstance(spread, pd.DataFrame):
         spread = spread.reindex(index=names, columns=names)
@@ -218,7 +223,8 @@ def _read(where: str, result: Any, joint: bool) -> _Analysis:
             "Check that the model can be fitted to each table."
         )
     square = spread.ndim == 2 or len(names) == 1
-    return _Analysis(estimate, variance, np.atleast_2d(spread) if square else None, df)
+    covariance = np.atleast_2d(spread) if square else None
+    return _Analysis(estimate, variance, covariance, np.full(len(names), df, float))
 
 
 def _flat(values: Any) -> pd.Series:

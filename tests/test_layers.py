@@ -13,6 +13,7 @@ PACKAGE = Path(gmcjax.__file__).parent
 FRONT = {"__init__", "__main__", "cli", "commands", "plots", "report", "sklearn"}
 METHODS = {"abc", "dprob", "frugal", "gmc", "polls"}
 SHARED = {"diagnostics", "files", "gelman", "pooling", "results", "spec", "storage", "tables"}
+SHARED |= {"fitted", "satterthwaite"}
 MATHEMATICS = {"copula_hfunctions", "copula_lpdfs", "copulas", "distributions", "margins"}
 BASE = {"arguments", "errors", "memory", "parallel"}
 LAYERS = [

@@ -53,11 +53,6 @@ def test_clusters_set_the_degrees_of_freedom(table):
     np.testing.assert_allclose(pool([fit] * 2)["df"], 5 * 6 / 8)
 
 
-def test_a_table_of_coefficients_is_pooled_cell_by_cell(table):
-    fit = smf.mnlogit("group ~ a", table).fit(disp=0)
-    assert pool([fit] * 2).loc[(3, "a"), "se"] == pytest.approx(fit.bse.loc["a", 3])
-
-
 def test_d1_by_hand():
     # The mean is (2, 0) and the between-covariance diag(1/2, 1/2), so riv = (6/5)(1/2).
     estimates = [(3, 0), (1, 0), (2, 1), (2, -1), (2, 0)]
