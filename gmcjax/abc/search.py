@@ -88,8 +88,8 @@ def search(problem: Problem, proposal: Proposal, epsilon: Any, wanted: int, advi
         if len(batch.values):
             log_weight = proposal.weigh(batch.points, batch.log_weight)
             parts.append(batch._replace(log_weight=log_weight))
-            log_sum = np.logaddexp.reduce(log_weight, initial=log_sum)
-            log_squares = np.logaddexp.reduce(2 * log_weight, initial=log_squares)
+            log_sum = float(np.logaddexp.reduce(log_weight, initial=log_sum))
+            log_squares = float(np.logaddexp.reduce(2 * log_weight, initial=log_squares))
             ess = round(math.exp(2 * log_sum - log_squares), 2)
         problem.crew.tick(min(int(ess), wanted) - shown)
     return Found(join(parts), problem.simulations - start)

@@ -81,7 +81,7 @@ def qr(matrix: Any, mode: Any = "reduced") -> tuple[Any, Any]:
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
-def _traced_qr(matrix: Any, mode: str) -> tuple[Any, Any]:
+def _traced_qr(matrix: Any, mode: str) -> Any:
     return jnp.linalg.qr(matrix, mode)
 
 
