@@ -45,6 +45,9 @@ class Entry:
     censored: Censored | None = None
     applies: Mapping[Hashable, Condition] = field(default_factory=dict)
     format: str | None = None
+    missing: tuple[Any, ...] = ()
+    valid: tuple[Any, ...] = ()
+    blank: Any = None
 
 
 ENTRY_KEYS = tuple(key.name for key in fields(Entry))
@@ -116,6 +119,9 @@ def _entry(where: str, given: object) -> Entry:
         "censored": _censored,
         "applies": _applies,
         "format": _format,
+        "missing": lambda where, codes: _codes(where, "missing", codes),
+        "valid": lambda where, codes: _codes(where, "valid", codes),
+        "blank": _blank,
     }
     checked: dict[str, Any] = {key: checks[key](where, value) for key, value in entry.items()}
     suited = {
@@ -136,6 +142,14 @@ def _entry(where: str, given: object) -> Entry:
             possible, why = possible.intersection(kinds), why or key
     if checked.get("kind") == "binary" and len(checked.get("levels", "..")) != 2:
         raise SpecError(f"{where}: a binary column has two levels. Use 'ordinal' or 'nominal'.")
+    for key in ("valid", "levels"):
+        if both := [code for code in checked.get("missing", ()) if code in checked.get(key, ())]:
+            raise SpecError(f"{where}: {both[0]!r} is under both 'missing' and {key!r}. Keep one.")
+    if "blank" in checked and checked.get("applies"):
+        raise SpecError(
+            f"{where}: 'blank' does not go with 'applies', under which a blank cell may be a "
+            "question that was not asked. Write the value into the cells that it stands for."
+        )
     return Entry(**checked)
 
 
@@ -175,6 +189,19 @@ def _values(where: str, key: str, given: Any) -> tuple[Any, ...]:
             raise SpecError(f"{where}: {key!r} holds {value!r} twice. Remove one.")
         seen.add(value)
     return values
+
+
+def _codes(where: str, key: str, given: Any) -> tuple[Any, ...]:
+    codes = list(given) if _is_list(given) else [given]
+    return _values(where, key, codes) if codes else ()
+
+
+def _blank(where: str, value: object) -> Any:
+    if not isinstance(value, str | Real) or str(value).strip() in ("", "nan", "inf", "-inf"):
+        raise SpecError(
+            f"{where}: 'blank' is what an empty cell means, such as 'No' or 0, not {value!r}."
+        )
+    return value
 
 
 def _limit(where: str, key: str, limit: object) -> Any:

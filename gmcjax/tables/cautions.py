@@ -1,15 +1,21 @@
-"""What a user must hear about inferred columns. Stating the kind or the levels settles each."""
+"""What a user must hear about inferred columns. Stating the kind or the levels settles most."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import count
 
 import numpy as np
 import pandas as pd
 
 from gmcjax.arguments import listing
 from gmcjax.tables.column import Column
+from gmcjax.tables.doubts import words_among_numbers
+from gmcjax.tables.levels import key_of
+from gmcjax.tables.notation import Numbers
 
-_GAP_CODES = {-9, *(sign * (10**digits - 1) for sign in (-1, 1) for digits in range(2, 10))}
+HANDFUL = 10
+SAMPLED_ROWS = 500
 
 
 def cautions(columns: Sequence[Column], table: pd.DataFrame) -> Iterator[str]:
@@ -20,12 +26,17 @@ def cautions(columns: Sequence[Column], table: pd.DataFrame) -> Iterator[str]:
             + listing((f"{c.label!r} ({c.gaps:,}; {c.reason})" for c in left), most=20)
             + ". Give a column a 'kind' in the spec to have it filled, or 'ignore' to accept this."
         )
-    filled = [c for c in guessed if c.fill and not c.rules]
-    if thin := [c for c in filled if c.kind == "constant" and 2 * c.gaps > len(table)]:
+    modelled = {j: c for j, c in enumerate(columns) if c.kind not in ("ignore", "constant")}
+    seen_cells = {c.label: len(table) - c.gaps for c in modelled.values() if c.inferred and c.fill}
+    if thin := {k: n for k, n in seen_cells.items() if n <= HANDFUL < len(table) / 2}:
         yield (
-            "Mostly empty columns with one value are filled with it throughout: "
-            f"{listing(repr(c.label) for c in thin)}. If an empty cell means 'no', write that in."
+            "Only a handful of values are observed in "
+            + listing((f"{label!r} ({n} of {len(table):,})" for label, n in thin.items()), most=20)
+            + ", so the fills there rest on very little. Give such a column the kind 'ignore', or "
+            "state its 'kind' to accept this."
         )
+    yield from _empty_rows(modelled, table)
+    yield from _identical_columns({j: c for j, c in modelled.items() if c.inferred}, table)
     if blank := [c for c in guessed if "" in (_stripped(level) for level in c.levels or ())]:
         names = listing(repr(c.label) for c in blank)
         yield (
@@ -33,8 +44,15 @@ def cautions(columns: Sequence[Column], table: pd.DataFrame) -> Iterator[str]:
             "Replace it with None to have it filled, or state the column's 'kind' to accept this."
         )
     for j, column in enumerate(columns):
-        if column.inferred and column.kind in ("count", "continuous", "ordinal"):
-            yield from _codes_among_numbers(column, table.iloc[:, j])
+        if column.inferred and column.kind == "count":
+            yield from _dates_as_numbers(column, table.iloc[:, j])
+    for column in (c for c in guessed if c.kind == "nominal" and not c.valid):
+        if len(words := words_among_numbers(column)) in (1, 2) and len(column.levels or ()) > 3:
+            yield (
+                f"{column.where}: its numbers count as categories with no order, because of "
+                f"{listing(map(repr, words))}. If that means no answer, list it under 'missing' "
+                "in the spec. Else give the order under 'levels', or state the column's 'kind'."
+            )
     for column in guessed:
         # They are not merged, because in some fields "Aa" and "AA" do differ.
         seen: dict[str, str] = {}
@@ -48,29 +66,71 @@ def cautions(columns: Sequence[Column], table: pd.DataFrame) -> Iterator[str]:
                 break
 
 
-def _codes_among_numbers(column: Column, cells: pd.Series) -> Iterator[str]:
-    """Point out numbers that are not quantities: 999 for a gap, or 20241231 for a date."""
-    if column.notation is None or column.notation.scale != "number":
+def _empty_rows(modelled: Mapping[int, Column], table: pd.DataFrame) -> Iterator[str]:
+    if len(modelled) < 2 or not all(column.gaps for column in modelled.values()):
         return
-    low, high = column.notation.read(cells)
-    values, counts = np.unique(low[low == high], return_counts=True)
-    if len(values) < 3:
-        return
-    accept = "or state the column's 'kind' to accept this."
-    for end, rest in [(0, values[1:]), (-1, values[:-1])]:
-        apart = np.abs(rest - values[end]).min() > np.ptp(rest) or values[end] < 0 < rest[0]
-        if values[end] in _GAP_CODES and counts[end] > 1 and apart:
-            yield (
-                f"{column.where}: {values[end]:.0f}, in {counts[end]:,} cells, counts as a number "
-                "but looks like a code for a gap. Empty those cells "
-                f"(--missing={values[end]:.0f} does so in every column), {accept}"
-            )
-    if column.kind == "count" and 18e6 < values[0] < values[-1] < 22e6:
+    rows = np.arange(len(table))
+    for j, column in modelled.items():
+        low, high, _ = column.read(table.iloc[:, j].take(rows))
+        if not len(rows := rows[np.isinf(low) & np.isinf(high)]):
+            return
+    yield (
+        f"Nothing is observed in {len(rows):,} of {len(table):,} rows, in any modelled column "
+        f"({table.index.name or 'row'} {listing(table.index[rows[:7]].tolist()[:6])}"
+        f"{', ...' * (len(rows) > 6)}). Their fills are wholly synthetic. Drop them unless they "
+        "stand for real cases."
+    )
+
+
+def _identical_columns(modelled: Mapping[int, Column], table: pd.DataFrame) -> Iterator[str]:
+    """Point out columns that agree wherever both are observed. A sample of rows finds suspects."""
+
+    def exact(j: int, step: int = 1) -> Numbers:
+        column = modelled[j]
+        low, high, _ = column.read(table.iloc[::step, j])
+        numbers = np.where(low == high, low, np.nan)
+        if column.levels is None:
+            return numbers
+        return np.array([*(ids[key_of(v)] for v in column.levels), np.nan])[
+            np.nan_to_num(numbers, nan=-1).astype(int)
+        ]
+
+    ids = defaultdict[Hashable, int](count().__next__)
+    places, pairs = list(modelled), []
+    sample = np.array([exact(j, len(table) // SAMPLED_ROWS + 1) for j in places])
+    for k, j in enumerate(places):
+        both = ~np.isnan(sample[:k] - sample[k])
+        for i in np.flatnonzero(((sample[:k] == sample[k]) == both).all(1)):
+            # Two rare events agree in most rows by chance, so the commonest value is no evidence.
+            counts = np.unique(sample[k, both[i]], return_counts=True)[1]
+            first, second = modelled[places[i]], modelled[j]
+            alike = (first.levels is None) == (second.levels is None)
+            if not alike or counts.sum() < HANDFUL or counts.sum() - counts.max() < 3:
+                continue
+            if not (np.abs(exact(places[i]) - exact(j)) > 0).any():
+                pairs.append(f"{first.label!r} and {second.label!r}")
+                break
+    if pairs:
+        yield (
+            f"Some columns are identical wherever both are observed: {listing(pairs)}. Their fills "
+            "and synthetic values may differ. Drop one of each pair, or state its 'kind' to "
+            "accept this."
+        )
+
+
+def _dates_as_numbers(column: Column, cells: pd.Series) -> Iterator[str]:
+    def dated(part: pd.Series) -> Numbers:
+        low, high, _ = column.read(part)
+        values = np.unique(low[low == high])
+        return values if ((values > 18e6) & (values < 22e6)).all() else values[:0]
+
+    if len(dated(cells.dropna().iloc[:SAMPLED_ROWS])) and len(values := dated(cells)) > 2:
         texts = values.astype(int).astype(str)
         if pd.to_datetime(texts, format="%Y%m%d", errors="coerce").notna().all():
             yield (
                 f"{column.where}: its cells count as numbers but look like dates. Convert them, "
-                f'or give a column of text {{"format": "%Y%m%d"}} in the spec, {accept}'
+                'or give a column of text {"format": "%Y%m%d"} in the spec, or state the '
+                "column's 'kind' to accept this."
             )
 
 

@@ -48,6 +48,8 @@ class Column:
     `kind` is one of the spec's, or "constant", whose value is its only level. Numeric kinds have
     no `levels`; their fills lie from `low` to `high` and are multiples of `step` unless that is 0.
     `positive` keeps fills off zero too. A column of levels has a `notation` if they are numbers.
+    `missing` lists codes for a gap, `valid` values that only look like such, and `blank` is the
+    value that an empty cell stands for.
     """
 
     name: Hashable
@@ -66,6 +68,9 @@ class Column:
     notation: Notation | None = None
     censored: Censored | None = None
     rules: tuple[Rule, ...] = ()
+    missing: tuple[Any, ...] = ()
+    valid: tuple[Any, ...] = ()
+    blank: Any = None
 
     @property
     def where(self) -> str:
@@ -73,6 +78,29 @@ class Column:
 
     def read(self, cells: pd.Series, unseen: str = "refuse", limits: bool = True) -> Cells:
         """Return the cells' intervals. With `limits`, a number at or past one is censored."""
+        if not self.missing and self.blank is None:
+            return self._read(cells, unseen, limits)
+        blank = is_blank(cells) & (self.blank is not None)
+        plain = ~blank & ~self.coded(cells)
+        low, high = np.full(len(cells), -np.inf), np.full(len(cells), np.inf)
+        is_open = ~plain
+        low[plain], high[plain], is_open[plain] = self._read(cells[plain], unseen, limits)
+        if blank.any():
+            low[blank], high[blank], _ = self._read(pd.Series([self.blank]), unseen, limits)
+        return Cells(low, high, is_open)
+
+    def coded(self, cells: pd.Series) -> Mask:
+        """Tell which cells hold one of the codes for a gap, in any spelling."""
+        if not self.missing:
+            return np.zeros(len(cells), bool)
+        if holds_numbers(cells.dtype):
+            numbers = Notation("number", "float")
+            codes = numbers.read_values(list(self.missing))[:, 0]
+            return np.isin(numbers.read(cells)[0], codes[np.isfinite(codes)])
+        positions, values = distinct(cells)
+        return np.append(locate(values, self.missing) != UNSEEN, False)[positions]
+
+    def _read(self, cells: pd.Series, unseen: str, limits: bool) -> Cells:
         if self.levels is not None:
             return self._read_levels(cells, self.levels, unseen)
         low, high = self._read_numbers(cells, limits)
@@ -93,9 +121,9 @@ class Column:
             also = f" The column has {listing(strays, most=10)}." if len(strays) > 1 else ""
             raise TableError(
                 f"{self.where}: {first_cell(cells, unreadable)} is not {what} like the others."
-                f"{also} Correct it, or empty the cell if it is a gap (--missing TEXT, or "
-                "gx.read_table(path, missing=[...]), does so in every column). If the column is "
-                "not numeric, give it the kind 'nominal' or 'ignore' in the spec."
+                f"{also} Correct it, or if it is a gap list it under 'missing' in the spec "
+                "(--missing TEXT does so in every column). If the column is not numeric, give it "
+                "the kind 'nominal' or 'ignore'."
             )
         exact = low == high
         if (infinite := exact & np.isinf(low)).any():
@@ -197,6 +225,22 @@ class Column:
         )
         native = np.dtype(float) if self.notation.scale == "number" else dtype
         return pd.Index(self.notation.write(np.asarray(numbers, float), self.step, native))
+
+
+def is_blank(cells: pd.Series) -> Mask:
+    """Tell which cells are missing or hold only spaces."""
+    if cells.dtype.kind not in "OU":
+        return cells.isna().to_numpy()
+    positions, values = distinct(cells)
+    return np.array([*(isinstance(v, str) and not v.strip() for v in values), True])[positions]
+
+
+def with_blanks_as(value: Any, cells: pd.Series) -> pd.Series:
+    """Return the cells with `value`, spelled as they would spell it, in the blank ones."""
+    if not (rows := is_blank(cells)).any():
+        return cells
+    dtype = cells.cat.categories.dtype if cells.dtype == "category" else cells.dtype
+    return put(cells, rows, _series(spelled_like([value], cells) * rows.sum(), dtype))
 
 
 def first_cell(cells: pd.Series, mask: Mask) -> str:

@@ -11,6 +11,7 @@ from jaxtyping import Int
 from gmcjax.tables.notation import Numbers
 
 FEW = 10
+LONG_DIGITS = 9
 
 _PEOPLE = "user|subj|subject|patient|person|participant|respondent|customer|client|employee"
 _OWNERS = f"{_PEOPLE}|resp|student|member|case|row|hh|household|record"
@@ -36,6 +37,16 @@ _TIME = re.compile(
     r"(.* )?(t|time|timestamp|epoch|date|year|quarter|month|week|day|hour|minute|second|period"
     r"|age|wave|trial|dose|rank)s?( .*)?"
 )
+_AMOUNT = re.compile(
+    r"(.* )?(pop(ulation)?|inhabitant|revenue|sale|turnover|income|salary|wage|price|cost|amount"
+    r"|value|total|profit|asset|debt|budget|spending|expenditure|gdp|gnp|cap|volume|area|size|byte"
+    r"|view|usd|eur|gbp|ts|created|updated|modified|unix|datetime)s? ?\d*( .*)?"
+)
+_SIGNED = re.compile(
+    r"(.* )?(change|diff(erence)?|delta|gain|growth|net|balance|margin|lag|lead|offset|shift"
+    r"|temp(erature)?|resid(ual)?|z|trend|rel(ative)?|centered|centred|time|period)s?( .*)?"
+)
+_BIRTH = re.compile(r"(.* )?(born|dob|birth ?(date|day)?|dateofbirth)( .*)?")
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.[A-Za-z]{2,}")
 
 
@@ -64,6 +75,19 @@ def named_as_counter(label: str) -> bool:
     return bool(_COUNTER.fullmatch(_words(label)))
 
 
+def named_as_signed(label: str) -> bool:
+    """Tell whether a name leads one to expect negative values."""
+    return bool(_SIGNED.fullmatch(_words(label)))
+
+
+def named_as_birth(label: str) -> bool:
+    return bool(_BIRTH.fullmatch(_words(label)))
+
+
+def ends_with_words(label: str, text: str) -> bool:
+    return f" {_words(label)}".endswith(f" {_words(text)}")
+
+
 def why_not_categories(
     values: Sequence[Any], counts: Int[np.ndarray, " value"], rows: int, named: bool
 ) -> str | None:
@@ -84,21 +108,45 @@ def why_not_categories(
     return None
 
 
-def looks_serial(label: str, numbers: Numbers) -> bool:
-    """Tell whether a column with no gaps could be row numbers or long serial numbers."""
-    ordered = np.sort(numbers)
-    if len(numbers) < FEW or ordered[0] < 0 or _TIME.fullmatch(_words(label)):
+def looks_serial(label: str, cells: Numbers) -> bool:
+    """Tell whether whole numbers, infinite for a gap, could be row numbers or serial numbers."""
+    numbers = cells[np.isfinite(cells)]
+    if len(numbers) < FEW or _TIME.fullmatch(_words(label)):
         return False
-    if (ordered != np.round(ordered)).any() or len(np.unique(ordered)) < len(ordered):
+    values = np.unique(numbers)
+    # Short numbers are told from measurements only by being nearly complete and unique.
+    tidy = len(cells) - len(values) <= max(0.05 * len(cells), 1)
+    ordered = (numbers[1:] >= numbers[:-1]).all()
+    ranks = not ordered and len(values) < len(numbers)  # Ranks have ties.
+    if tidy and not ranks and values[-1] - values[0] < len(cells) * (2 if ordered else 1):
+        return True
+    if _AMOUNT.fullmatch(_words(label)) or _are_timestamps(values) or (values % 100 == 0).all():
         return False
-    dense = ordered[-1] - ordered[0] < len(numbers) * (2 if (ordered == numbers).all() else 1)
-    return dense or (ordered[0] >= 1e6 and len(f"{ordered[0]:.0f}") == len(f"{ordered[-1]:.0f}"))
+    digits = len(f"{values[-1]:.0f}")
+    full_length = (values >= 10.0 ** (digits - 1)).mean()
+    if digits > 20:  # No integer type holds these, so they were computed.
+        return False
+    if digits >= LONG_DIGITS:  # A tenth of random digits start with a zero, which a number loses.
+        return bool(full_length >= 0.8 and 2 * len(values) > len(numbers))
+    return bool(tidy and digits >= 7 and full_length == 1)
+
+
+def share_a_prefix(cells: Numbers) -> bool:
+    """Tell long numbers that differ only in their last digits, which no measurements do."""
+    numbers = cells[np.isfinite(cells)]
+    return bool(numbers.min() >= max(10.0 ** (LONG_DIGITS - 1), 100 * np.ptp(numbers)))
+
+
+def _are_timestamps(values: Numbers) -> bool:
+    """Tell seconds since 1970, or thousandths and so on, of the years 2005 to 2030."""
+    seconds = values / 1000.0 ** np.round(np.log10(max(values[0], 1) / 1.5e9) / 3).clip(0, 3)
+    return bool(seconds[0] > 1.1e9 and seconds[-1] < 1.93e9 and np.ptp(seconds) > 10 * len(values))
 
 
 def predicts_any(numbers: Numbers, others: Iterable[Numbers]) -> bool:
     """Tell whether `numbers` trend with another column, so that dropping them would lose much."""
     for other in others:
-        pair = pd.DataFrame({"a": numbers, "b": other})[np.isfinite(other)]
+        pair = pd.DataFrame({"a": numbers, "b": other})[np.isfinite(other) & np.isfinite(numbers)]
         if len(pair) >= 5 and abs(pair.corr("spearman").iloc[0, 1]) > min(
             max(4 / np.sqrt(len(pair)), 0.1), 0.8
         ):

@@ -12,8 +12,8 @@ from gmcjax.arguments import listing
 from gmcjax.errors import SpecError, TableError
 from gmcjax.spec.learned import LEVELLED_KINDS, NUMERIC_KINDS, Censored, Entry
 from gmcjax.tables import identifiers, spelling
-from gmcjax.tables.column import Column, first_cell
-from gmcjax.tables.levels import key_of, spelled_like
+from gmcjax.tables.column import Column, first_cell, with_blanks_as
+from gmcjax.tables.levels import UNSEEN, key_of, locate, spelled_like
 from gmcjax.tables.notation import (
     DAY,
     HEAD_ROWS,
@@ -29,6 +29,7 @@ from gmcjax.tables.notation import (
 
 MOST_LEVELS = 500
 MOST_INFERRED_GRADES = 12
+OPTION_NUMBERS = range(1, 31)  # With which survey tools mark a ticked box.
 STATED = "stated in the spec"
 
 
@@ -40,6 +41,23 @@ def ignored(column: Column, reason: str, inferred: bool = True) -> Column:
 
 
 def infer_column(name: Any, label: str, cells: pd.Series, entry: Entry) -> Column:
+    """Infer a column from the cells that hold values: its codes for a gap have no say."""
+    coded = Column(name, label, "", True, "", missing=entry.missing).coded(cells)
+    if entry.blank is not None:
+        cells = with_blanks_as(entry.blank, cells)
+    if entry.missing:
+        cells = cells[~coded]
+        if isinstance(cells.dtype, pd.CategoricalDtype):
+            codes = locate(cells.cat.categories.tolist(), entry.missing) != UNSEEN
+            cells = cells.cat.remove_categories(cells.cat.categories[codes])
+    column = _from_values(name, label, cells, entry)
+    column = replace(column, gaps=column.gaps + int(coded.sum()))
+    if column.kind == "ignore":
+        return column
+    return replace(column, missing=entry.missing, valid=entry.valid, blank=entry.blank)
+
+
+def _from_values(name: Any, label: str, cells: pd.Series, entry: Entry) -> Column:
     stated = entry.kind is not None or entry.levels is not None
     column = Column(name, label, entry.kind or "", not stated, STATED, None, entry.fill)
     column = replace(column, gaps=int(cells.isna().sum()), dtype=cells.dtype)
@@ -158,6 +176,7 @@ def _notation(column: Column, values: list[Any], entry: Entry, numeric: bool) ->
     # A few stray texts among many numbers are mistakes, which reading the column then names.
     strays = np.isnan(notation.read_values(texts)[:, 0]).sum()
     mistakes = column.inferred and len(values) >= max(5 * strays, 8)
+    mistakes &= not any(isinstance(value, str) and value in texts for value in entry.valid)
     if strays and not (mistakes and not identifiers.named_as_code(column.label)):
         return None
     return notation
@@ -241,6 +260,8 @@ def _from_numbers(
     levels = _sorted_levels(column, distinct(cells)[1])
     if len(levels) > 1 and plain and abs(exact[0]) > 2**53:
         return _levelled(replace(column, kind=""), cells, levels, "ordinal", "very long numbers")
+    if column.inferred and column.gaps > seen and not (plain and exact[0] in OPTION_NUMBERS):
+        return ignored(column, "it is mostly empty, with one value")
     return _constant(column, levels[0])
 
 
@@ -304,7 +325,8 @@ def _on_its_scale(
     if entry.bounds and (outside := (high < least) | (low > most)).any():
         raise TableError(
             f"{column.where}: {first_cell(cells, outside)} is outside the bounds "
-            f"{list(entry.bounds)}. Correct the cell, empty it, or widen the bounds."
+            f"{list(entry.bounds)}. Correct the cell, widen the bounds, or if it is a code for a "
+            "gap list it under 'missing'."
         )
     positive = bool(least == 0 and kind == "continuous" and (exact > 0).all())
     reason = reason if column.inferred else STATED

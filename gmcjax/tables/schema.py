@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 from gmcjax.arguments import listing, suggest
 from gmcjax.errors import GmcjaxError, GmcjaxWarning, SpecError, TableError
 from gmcjax.spec.learned import Entry, LearnedSpec
-from gmcjax.tables import identifiers, serial, skips
+from gmcjax.tables import doubts, identifiers, serial, skips
 from gmcjax.tables.cautions import cautions
 from gmcjax.tables.column import Cells, Column, put
 from gmcjax.tables.inference import ignored, infer_column
@@ -46,7 +46,7 @@ class Schema:
 
     @classmethod
     def infer(cls, table: pd.DataFrame, spec: LearnedSpec | None = None) -> "Schema":
-        """Take what the spec states and infer the rest. Warns where a guess could mislead."""
+        """Take what the spec states and infer the rest. Stops or warns where a guess misleads."""
         check_frame(table)
         if 0 in table.shape:
             rows, width = table.shape
@@ -67,10 +67,17 @@ class Schema:
             entries = [e if j in chosen else Entry("ignore") for j, e in enumerate(entries)]
 
         _check_header(table, labels, entries)
-        columns = [
-            infer_column(names[j], labels[j], table.iloc[:, j], entry)
-            for j, entry in enumerate(entries)
-        ]
+        columns, problems = [], []
+        for j, entry in enumerate(entries):
+            try:
+                columns.append(infer_column(names[j], labels[j], table.iloc[:, j], entry))
+            except TableError as error:
+                problems.append(str(error))
+                columns.append(Column(names[j], labels[j], "ignore", False, ""))
+            problems += doubts.about_cells(columns[j], table.iloc[:, j], entry)
+            if not entry.applies:
+                problems += doubts.about_blanks(columns[j], entry, table.iloc[:, j])
+        doubts.refuse(problems)
         for j, entry in enumerate(entries):
             where = f"{columns[j].where}: 'applies'"
             parents = {_named(p, names, labels, where)[0]: c for p, c in entry.applies.items()}
@@ -80,9 +87,24 @@ class Schema:
         spoken_for = {j for j, e in enumerate(entries) if e != Entry()}
         for j in _serial_numbers(table, columns, spoken_for.union(skips.parents_first(columns))):
             columns[j] = ignored(columns[j], "row or serial numbers")
+        schema = cls(tuple(columns), tuple(table.columns.names))
+        if asked := [j for j, c in enumerate(columns) if c.rules and c.kind == "constant"]:
+            skipped = schema._read(table, "gap")[2].never_applies()
+            for j in asked:
+                problems += doubts.about_blanks(columns[j], entries[j], table.iloc[~skipped[j], j])
+            doubts.refuse(problems)
         for caution in cautions(columns, table):
             warnings.warn(caution, GmcjaxWarning, stacklevel=2)
-        return cls(tuple(columns), tuple(table.columns.names))
+        return schema
+
+    def check_new_rows(self, table: pd.DataFrame) -> None:
+        """Refuse rows, other than the fitted ones, that hold codes for no answer."""
+        cells = ((self.columns[j], table.iloc[:, k]) for j, k in self._places(table).items())
+        doubts.refuse([problem for pair in cells for problem in doubts.about_new_cells(*pair)])
+
+    def without_blanks(self) -> "Schema":
+        """Return the schema for rows in which an empty cell is unknown, whatever `blank` says."""
+        return replace(self, columns=tuple(replace(c, blank=None) for c in self.columns))
 
     @property
     def modelled(self) -> tuple[Column, ...]:
@@ -153,6 +175,8 @@ class Schema:
                 column, cells = self.columns[j], table.iloc[:, places[j]]
                 rows = is_open & applies.get(j, True)
                 fills = settled[j][rows] if j in settled else column.snap(drawn[j][rows], low, high)
+                if column.blank is not None and j not in settled:
+                    fills = np.where(low == high, low, fills)
                 if not np.isfinite(fills).all():
                     raise RuntimeError(f"{column.where}: the draws are not all finite.")
                 if len(fills):
@@ -299,16 +323,13 @@ def _serial_numbers(table: pd.DataFrame, columns: list[Column], keep: set[int]) 
     def numbers(j: int) -> Numbers:
         return columns[j].read(table.iloc[:, j]).low
 
-    counts = [j for j in measured if columns[j].kind == "count" and not columns[j].gaps]
-    suspects = [
-        j
-        for j in counts
-        if j not in keep and identifiers.looks_serial(columns[j].label, numbers(j))
-    ]
+    counts = [j for j in measured if columns[j].kind == "count" and j not in keep]
+    suspects = [j for j in counts if identifiers.looks_serial(columns[j].label, numbers(j))]
     others = [j for j in measured if j not in suspects]
     return [
         j
         for j in suspects
         if identifiers.named_as_counter(columns[j].label)
+        or identifiers.share_a_prefix(numbers(j))
         or not identifiers.predicts_any(numbers(j), map(numbers, others))
     ]

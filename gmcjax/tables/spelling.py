@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from itertools import pairwise
 from string import ascii_lowercase
@@ -37,6 +38,14 @@ _NUMBERS = {
     )
     for point, other in (".,", ",.")
 }
+# Open ends in words, and the sign that each stands for.
+_OPEN_ENDS = {
+    ">=": re.compile(r"(?:at least (.*\d)|(.*\d) ?(?:\+|(?:or|and|&) (?:more|over|above|older)))"),
+    "<=": re.compile(r"(?:at most (.*\d)|(.*\d) (?:or|and|&) (?:less|fewer|under|below|younger))"),
+    ">": re.compile(r"(?:more than|over|above) (.*\d)"),
+    "<": re.compile(r"(?:less than|fewer than|under|below) (.*\d)"),
+}
+_FAR_YEAR = re.compile(r"(?<![\d.:+])(0\d|1[0-6]|2[2-9]|[3-9]\d)\d\d(?!\d)|\.9999$")
 _PADDED = re.compile(r"0\d+|\+\d{7,}")
 _CHOICES = re.compile(r"\d\d?(,\d\d?){2,}")
 
@@ -72,7 +81,7 @@ class NumberStyle(NamedTuple):
             return (number := float(text)), number
         if is_gap_mark(text):
             return GAP
-        if not (match := _NUMBERS[self.point].fullmatch(text.strip())):
+        if not (match := _NUMBERS[self.point].fullmatch(_with_side(text.strip()))):
             return UNREADABLE
         unit, own = _unit(match), (self.prefix + self.suffix).strip()
         if unit != own and (unit or own == "%"):
@@ -99,6 +108,14 @@ class NumberStyle(NamedTuple):
 
 
 _PLAIN = NumberStyle()
+
+
+def _with_side(text: str) -> str:
+    """Return "4 or more" as ">=4", and any other text as it is."""
+    for side, pattern in _OPEN_ENDS.items():
+        if match := pattern.fullmatch(text.lower()):
+            return side + "".join(filter(None, match.groups()))
+    return text
 
 
 def is_gap_mark(text: str) -> bool:
@@ -167,7 +184,19 @@ def read_dates(texts: Sequence[str], pattern: str) -> pd.DatetimeIndex:
     zoned = "%z" in pattern or any(re.search(r":\d\d[.\d]* ?(Z|[-+][\d:]+)$", t) for t in stripped)
     # pandas reads these two words as the present moment, whatever the pattern.
     stripped = stripped.where(~stripped.isin(["now", "today"]), "")
-    return pd.to_datetime(stripped, format=pattern, errors="coerce", utc=zoned)
+    dates = pd.to_datetime(stripped, format=pattern, errors="coerce", utc=zoned)
+    # pandas 2 reads only the years that nanoseconds can hold, which leaves out 9999-12-31.
+    if not (far := [i for i in dates.isna().nonzero()[0] if _FAR_YEAR.search(stripped[i])]):
+        return dates
+    moments = dates.tz_localize(None).as_unit("us").to_numpy(copy=True)
+    for i in far:
+        with suppress(ValueError):
+            text = stripped[i]
+            date = (
+                datetime.fromisoformat(text) if pattern == ISO else datetime.strptime(text, pattern)
+            )
+            moments[i] = date.replace(tzinfo=None)
+    return pd.DatetimeIndex(moments).tz_localize(dates.tz)
 
 
 def date_pattern(where: str, texts: Sequence[str]) -> str | None:
@@ -180,6 +209,8 @@ def date_pattern(where: str, texts: Sequence[str]) -> str | None:
         return None
     readings = {pattern: read_dates(texts, pattern) for pattern in fitting}
     best = max(readings, key=lambda pattern: readings[pattern].notna().sum())
+    if "%y" in best:  # First, since the remedy for the next doubt would silence this one.
+        _check_century(where, readings[best], best)
     for rival, dates in readings.items():
         if dates.notna().all() and (differ := dates != readings[best]).any():
             raise TableError(
@@ -187,17 +218,17 @@ def date_pattern(where: str, texts: Sequence[str]) -> str | None:
                 f"first. Write dates as 2024-12-31, or give the column "
                 f'{{"format": "{best}"}} or {{"format": "{rival}"}} in the spec.'
             )
-    if "%y" in best:
-        _check_century(where, readings[best], best)
     return best
 
 
 def _check_century(where: str, dates: pd.DatetimeIndex, pattern: str) -> None:
-    """Refuse two-digit years that lie closer together if some move by a century."""
+    """Refuse two-digit years that lie in the future, or closer together if some move a century."""
     years = sorted(set(dates.dropna().year))
-    if years and any(b - a > years[0] + 100 - years[-1] for a, b in pairwise(years)):
+    split = any(b - a > years[0] + 100 - years[-1] for a, b in pairwise(years))
+    if split or (years and years[-1] > datetime.now().year + 1):
         raise TableError(
-            f"{where}: its two-digit years would be read as {years[0]} to {years[-1]}. Write all "
+            f"{where}: its two-digit years would be read as {years[0]} to {years[-1]}, which may "
+            "be the wrong century. Write all "
             f'four digits, or give the column {{"format": "{pattern}"}} in the spec to accept this.'
         )
 

@@ -54,6 +54,11 @@ def test_a_column_may_be_called_copula():
         ({"censored": {"under": 1}}, "unknown key 'under'"),
         ({"censored": {"marks": ["ND"]}}, "Give it as 'below'"),
         ({"applies": "smoker"}, "must name a column"),
+        ({"missing": [9], "valid": [9]}, "under both"),
+        ({"missing": 9, "levels": [1, 9]}, "under both"),
+        ({"missing": [None]}, "no value"),
+        ({"blank": ""}, "what an empty cell means"),
+        ({"blank": "No", "applies": {"y": 1}}, "does not go with 'applies'"),
         ({"format": "dd/mm/yyyy"}, "a pattern such as"),
     ],
 )

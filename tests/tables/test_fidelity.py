@@ -14,8 +14,10 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from gmcjax import TableError
 from tests.tables.filling import completed, draws, infer, reloaded
 
-# Empty text is among the levels here on purpose.
-pytestmark = pytest.mark.filterwarnings("ignore:Empty text counts as a level")
+# Empty text is among the levels here on purpose, and some rows are empty.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Empty text counts as a level", "ignore:Nothing is observed in"
+)
 
 START = dt.datetime(2021, 3, 1)
 
@@ -42,8 +44,8 @@ HOLDERS = {
     "Float32": ("Float32", lambda i: i / 3),
     "Int8": ("Int8", lambda i: 6 * i - 110),
     "UInt8": ("UInt8", lambda i: 6 * i + 20),
-    "Int64": ("Int64", lambda i: 2**63 - 1 - i * 2**55),
-    "UInt64": ("UInt64", lambda i: 2**64 - 1 - i * 2**55),
+    "Int64": ("Int64", lambda i: (2**63 - 1) >> i),
+    "UInt64": ("UInt64", lambda i: (2**64 - 1) >> i),
     "close Int64": ("Int64", lambda i: 2**62 + 1 + i % 4),
     "boolean": ("boolean", lambda i: i % 2 == 0),
     "object bool": (object, lambda i: i % 2 == 0),
@@ -150,8 +152,12 @@ def tables(draw):
     holders = draw(st.lists(st.sampled_from(sorted(HOLDERS)), min_size=1, max_size=4))
     rng = np.random.default_rng(draw(st.integers(0, 999)))
     rows = draw(st.integers(45, 60))
+    # One word with many gaps would be a tick box.
+    gaps = {holder: 0.05 if holder == "constant" else 0.2 for holder in holders}
     columns = [
-        column_of(h, [None if rng.random() < 0.2 else int(i) for i in rng.integers(40, size=rows)])
+        column_of(
+            h, [None if rng.random() < gaps[h] else int(i) for i in rng.integers(40, size=rows)]
+        )
         for h in holders
     ]
     labels = st.sampled_from(["a", "b", "1", 1, 2.5, ("a", 1), pd.Timestamp(START)])

@@ -44,7 +44,7 @@ def test_the_penguins_need_no_spec():
         (NOISE > 0, "binary"),
         (NOISE.round(3).astype(str), "continuous"),
         (RNG.choice(["1", "2", "3", ">3"], ROWS), "ordinal"),
-        (RNG.choice(["1", "2", "3", "Don't know"], ROWS), "nominal"),
+        (RNG.choice(["0", "1-2", "3-5", "6+"], ROWS), "nominal"),
         (RNG.choice(["007", "010", "011"], ROWS), "nominal"),
         (pd.Categorical(RNG.choice(list("bac"), ROWS), list("cab"), ordered=True), "ordinal"),
         (pd.Categorical(RNG.integers(1, 6, ROWS)), "nominal"),
@@ -126,6 +126,65 @@ def test_measurements_are_not_mistaken_for_identifiers(name, values):
     assert kinds(pd.DataFrame({name: values, "other": NOISE}))[name] != "ignore"
 
 
+LONG = np.random.default_rng(1).integers(4 * 10**9, 5 * 10**9, ROWS)
+
+
+@pytest.mark.parametrize("dtype", ["Int64", float, "string"])
+@pytest.mark.parametrize("gaps", [1, 5])
+@pytest.mark.parametrize(
+    "numbers",
+    [
+        LONG,
+        np.r_[LONG[:-8], LONG[:8]],
+        LONG * 7919 % 10**10,
+        LONG // 1000,
+        4 * 10**9 + 37 * np.argsort(np.argsort(NOISE)),
+        np.arange(ROWS),
+    ],
+    ids=["ten digits", "repeats", "lost zeros", "seven digits", "trending", "row numbers"],
+)
+def test_an_identifier_with_gaps_is_still_one(numbers, gaps, dtype):
+    cells = pd.Series(numbers, dtype="Int64").mask(np.arange(ROWS) < gaps).astype(dtype)
+    with pytest.warns(GmcjaxWarning, match="Gaps stay unfilled.*'nhs'.*serial numbers"):
+        assert kinds(pd.DataFrame({"nhs": cells, "x": NOISE}))["nhs"] == "ignore"
+
+
+@pytest.mark.parametrize(
+    ("name", "numbers"),
+    [
+        ("revenue", LONG),
+        ("a", LONG.round(-3)),
+        ("a", np.exp(21 + 2 * NOISE[::-1]).round()),
+        ("a", (5e9 + 1e9 * NOISE).round()),
+        ("a", 1_600_000_000 + LONG // 100),
+        ("a", 1_600_000_000_000 + LONG),
+    ],
+    ids=["named", "rounded", "spread", "predictive", "seconds", "milliseconds"],
+)
+def test_large_quantities_with_a_gap_are_modelled(name, numbers):
+    cells = pd.Series(numbers).mask(np.arange(ROWS) == 7)
+    assert kinds(pd.DataFrame({name: cells, "x": NOISE}))[name] == "count"
+
+
+@pytest.mark.parametrize("cells", [NOISE, np.where(NOISE > 0, "up", "down")])
+def test_identical_columns_are_pointed_out(cells):
+    table = pd.DataFrame({"a": cells, "x": NOISE[::-1], "copy": with_gaps(cells)})
+    with pytest.warns(GmcjaxWarning, match="identical wherever both are observed: 'a' and 'copy'"):
+        infer(table)
+    infer(table, {"copy": "ignore"})
+    long = pd.concat([table] * 10, ignore_index=True)
+    long.loc[1, "copy"] = cells[NOISE.argmax()]  # A row that the sample of rows passes over.
+    infer(long)
+
+
+def test_rows_with_nothing_observed_are_pointed_out():
+    table = pd.DataFrame({"n": range(ROWS), "a": NOISE, "b": NOISE[::-1].astype(str)})
+    table.loc[[3, 8, 9], "a"], table.loc[[3, 5, 9], "b"] = np.nan, "NA"
+    with pytest.warns(GmcjaxWarning, match=r"observed in 2 of 200 rows.*\(row 3, 9\)"):
+        infer(table)
+    infer(table.drop(index=[3, 9]))
+
+
 def test_gaps_that_stay_unfilled_are_reported_unless_the_spec_accepts_them():
     table = pd.DataFrame({"who": with_gaps(IDENTIFIERS["who"]), "empty": np.nan, "x": NOISE})
     with pytest.warns(
@@ -149,11 +208,7 @@ def test_a_constant_column_is_filled_without_being_modelled():
     assert (completed(table)["k"] == 2.5).all()
 
 
-def test_a_column_of_ticks_is_not_filled_without_a_word():
-    with pytest.warns(GmcjaxWarning, match="Mostly empty.*'ticked'"):
-        infer(pd.DataFrame({"ticked": ["x", None, None] * 5}))
-
-
+@pytest.mark.filterwarnings("ignore:Nothing is observed in", "ignore:Some columns are identical")
 @pytest.mark.parametrize(
     "table",
     [
@@ -206,6 +261,8 @@ def test_levels_have_a_limit():
         ([f"2024-01-{i}" for i in range(10, 33)], {}, "'2024-01-32' .* is not a date"),
         (["01/02/2024", "03/04/2024"], {}, "the day or the month first"),
         (["13/02/55", "13/02/65", "13/02/75"], {}, "read as 1975 to 2065"),
+        (["13/02/40", "13/02/52", "13/02/64"], {}, "read as 2040 to 2064"),
+        (["01/02/60", "03/02/62", "05/02/64"], {}, "read as 2060 to 2064"),
         ([20240131, 20240215], {"format": "%Y%m%d"}, "it holds numbers"),
         ([None, None], {"kind": "count"}, "nothing is observed"),
         ([1, 2.5], {"kind": "count"}, r"2.5 \(row 1\) is not a whole number"),
@@ -240,9 +297,8 @@ def test_what_is_no_table_or_no_column_is_refused():
     ("cells", "kind", "message"),
     [
         (["a", "b", ""] * 5, "nominal", "Empty text counts as a level.*'x'"),
-        ([*NOISE, -999, -999], "continuous", "'x': -999, in 2 cells"),
-        ([*range(18, 90), -9, -9], "continuous", "'x': -9, in 2 cells"),
-        (["1", "2", "3", "99"] * 5, "ordinal", "'x': 99, in 5 cells"),
+        (["4", "6", "8", "rotary"] * 5, "nominal", "'x': its numbers .* because of 'rotary'"),
+        ([*NOISE[:4], *[None] * 50], "continuous", r"a handful .* in 'x' \(4 of 54\)"),
         ([20240131, 20240215, 20231201], "count", "'x'.* look like dates"),
     ],
 )

@@ -7,6 +7,8 @@ import pytest
 from gmcjax import GmcjaxError, TableError
 from tests.tables.filling import completed, draws, infer, reloaded
 
+pytestmark = pytest.mark.filterwarnings("ignore:Nothing is observed in")
+
 INF = np.inf
 
 
