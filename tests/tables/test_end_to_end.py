@@ -55,6 +55,7 @@ AWKWARD = {
 
 
 @pytest.mark.parametrize("name", AWKWARD)
+@pytest.mark.filterwarnings("ignore:Nothing is observed in", "ignore:Some columns are identical")
 def test_an_awkward_table_is_filled_and_simulated(name):
     tables = quick_impute(AWKWARD[name])
     for filled in tables:
