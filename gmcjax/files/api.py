@@ -11,7 +11,7 @@ import pandas as pd
 from gmcjax.arguments import whole_number
 from gmcjax.errors import GmcjaxError, GmcjaxWarning
 from gmcjax.files import reading
-from gmcjax.files.formats import format_of
+from gmcjax.files.formats import input_format_of
 from gmcjax.files.layout import Say
 from gmcjax.spec.learned import parse_learned
 from gmcjax.spec.sorts import states_margins
@@ -69,8 +69,8 @@ def read_for(
     labels = [name for name, entry in entries.items() if entry.kind in ("nominal", "ignore")]
     table = reading.read_table(path, say, levels=levels, labels=labels, **options)
     dated = [name for name, entry in entries.items() if entry.format]
-    if keep_text or format_of(path) == "parquet":
+    if keep_text or input_format_of(path) == "parquet":
         return table
-    if format_of(path) == "excel":
+    if input_format_of(path) == "excel":
         return reading.with_sheet_numbers(table, dated + labels)
     return reading.with_numbers(table, dated)

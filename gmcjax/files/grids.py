@@ -1,46 +1,51 @@
-"""Text files and worksheets as grids of cells, indexed by line number, with blanks missing."""
+"""A text file as a grid of cells, indexed by line number, with blanks missing."""
 
 import csv
 import io
+import json
 import re
-import zipfile
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import pandas as pd
 import pyarrow as pa
 
-from gmcjax.arguments import listing, suggest
 from gmcjax.errors import TableError
-from gmcjax.files.formats import usual_separator
-from gmcjax.files.layout import Say
+from gmcjax.files.formats import CODECS, usual_separator
 
 MOST_COLUMNS = 16_384
 MOST_TEXT_CELLS = 200_000_000
-MOST_SHEET_CELLS = 20_000_000
-MOST_WORKBOOK_BYTES = 1_000_000_000
+MOST_UNPACKED_BYTES = 1_000_000_000
 SAMPLE = 20_000
+# Stands in for R's unquoted NA, which is a missing value whatever its column holds.
+BARE_NA = "<NA>"
+_COMMENTS = re.compile(r"(?:[ \t]*(?:(?:#|//|%)[^\r\n]*)?(?:\r\n?|\n))*+(?=[^\r\n])")
 
 
-def text_grid(
-    path: Path, encoding: str, separator: str | None
-) -> tuple[pd.DataFrame, str, pd.Series]:
-    """Return the cells of a text file, its separator, and how many cells each line has."""
-    remedy = "Save it as UTF-8, or name its encoding, such as --encoding cp1252 or utf-16."
-    try:
-        text = path.read_bytes().decode(encoding).removeprefix("\N{BYTE ORDER MARK}")
-    except (UnicodeError, LookupError) as error:
-        raise TableError(f"{path} is not {encoding} text: {error}. {remedy}") from error
-    if "\0" in text:
-        raise TableError(f"{path} is not {encoding} text: it holds null bytes. {remedy}")
+class TextGrid(NamedTuple):
+    cells: pd.DataFrame
+    separator: str
+    widths: pd.Series  # How many cells each line has.
+    padded_dashes: bool  # Whether a dash has spaces around it, as in a sheet's accounting format.
+    bare_gaps: list[str]  # BARE_NA, if it is in use.
+
+
+def text_grid(path: Path, encoding: str, separator: str | None) -> TextGrid:
+    text = _text(path, encoding)
     if hint := re.match(r'"?sep=(.)"?(?=[\r\n])', text):
         text, separator = text[hint.end() :], separator or hint[1]
-    separator = separator or _detect_separator(text[:SAMPLE]) or usual_separator(path)
+    start = comments.end() if (comments := _COMMENTS.match(text)) else 0
+    sample = text[start : start + SAMPLE]
+    separator = separator or _detect_separator(sample) or usual_separator(path)
+    padded = bool(re.search(r" - +[\"\r\n" + re.escape(separator) + "]", text))
+    if quoting := "NA" in text and _quotes_all_text(sample, separator):
+        # Python's reader does not tell which cells were quoted. The text holds no other null.
+        text = text[:start] + text[start:].replace('"NA"', '"NA\0"')
 
     widths: dict[int, int] = {}
-    rows, chunks, lines = _rows(path, text, separator), [], text.count("\n") + 1
+    rows, chunks, lines = _rows(path, text, start, separator), [], text.count("\n") + 1
     while chunk := dict(islice(rows, SAMPLE)):
         widths |= zip(chunk, map(len, chunk.values()), strict=True)
         width = max(map(len, chunk.values()))
@@ -49,16 +54,57 @@ def text_grid(
                 f"{path} has {width:,} columns and {lines:,} lines. The limits are "
                 f"{MOST_COLUMNS:,} columns and {MOST_TEXT_CELLS:,} cells. Keep what you need."
             )
-        chunks.append(_as_grid(chunk, width))
-    return pd.concat(chunks or [pd.DataFrame()]).astype("string"), separator, pd.Series(widths)
+        chunks.append(_as_grid(chunk, width, quoting))
+    cells = pd.concat(chunks or [pd.DataFrame()]).astype("string")
+    return TextGrid(cells, separator, pd.Series(widths), padded, [BARE_NA] * quoting)
 
 
-def _as_grid(rows: dict[int, list[str]], width: int) -> pd.DataFrame:
+def _text(path: Path, encoding: str) -> str:
+    data = _unpacked(path) if path.suffix.lower() in CODECS else path.read_bytes()
+    encoding = json.detect_encoding(data) if encoding == "utf-8" else encoding
+    remedy = "Save it as UTF-8, or name its encoding, such as --encoding cp1252."
+    try:
+        text = data.decode(encoding).removeprefix("\N{BYTE ORDER MARK}")
+    except (UnicodeError, LookupError) as error:
+        raise TableError(f"{path} is not {encoding} text: {error}. {remedy}") from error
+    if "\0" in text:
+        raise TableError(f"{path} is not {encoding} text: it holds null bytes. {remedy}")
+    return text
+
+
+def _unpacked(path: Path) -> bytes:
+    codec = CODECS[path.suffix.lower()]
+    with path.open("rb") as file:
+        try:
+            data = pa.input_stream(file, compression=codec).read_buffer(MOST_UNPACKED_BYTES + 1)
+        except OSError as error:
+            raise TableError(
+                f"{path} cannot be unpacked as {codec}: {error}. Fetch or compress it again. "
+                f"If it is plain text, take {path.suffix} off its name."
+            ) from error
+    if data.size > MOST_UNPACKED_BYTES:
+        raise TableError(f"{path} unpacks to over {MOST_UNPACKED_BYTES:,} bytes. Unpack it first.")
+    return data.to_pybytes()
+
+
+def _quotes_all_text(sample: str, separator: str) -> bool:
+    """Tell whether every word is in quotation marks, as R writes them, but for R's constants."""
+    unquoted = re.sub(r'"[^"]*("|$)', "", sample).splitlines()[:-1]
+    cells = {
+        cell.strip() for line in unquoted if separator in line for cell in line.split(separator)
+    }
+    words = cells - {"NA", "NaN", "Inf", "TRUE", "FALSE"}
+    return '"' in sample and bool(cells) and not any(cell[:1].isalpha() for cell in words)
+
+
+def _as_grid(rows: dict[int, list[str]], width: int, quoting: bool) -> pd.DataFrame:
     """Return rows as stripped text, padded to `width`, with empty cells missing."""
     cells: list[str] = []
     for row in rows.values():
         cells += row if len(row) == width else row + [""] * (width - len(row))
     texts = pd.Series(pa.array(cells, pa.large_string()), dtype="string[pyarrow]").str.strip()
+    if quoting:
+        texts = texts.mask(texts == "NA", BARE_NA).str.replace("\0", "")
     flat = texts.mask(texts == "").array
     return pd.DataFrame({j: flat[j::width] for j in range(width)}, list(rows))
 
@@ -77,76 +123,23 @@ def _detect_separator(sample: str) -> str:
     return getattr(dialect, "delimiter", "")
 
 
-def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row with the line on which it starts."""
+def _rows(path: Path, text: str, start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row with the line on which it starts. The text before `start` is comments."""
+    comments = list(io.StringIO(text[:start], newline=""))
+    # A quotation mark in a comment need not be closed, so each is split by itself.
+    for line, comment in enumerate(comments, 1):
+        yield line, next(csv.reader([comment], delimiter=separator, skipinitialspace=True))
     # A StringIO would take four bytes for each character.
-    lines, start = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline=""), 1
+    lines = io.TextIOWrapper(io.BytesIO(text[start:].encode()), "utf-8", newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = first = len(comments) + 1
     try:
         for row in reader:
-            yield start, row
-            start = reader.line_num + 1
+            yield line, row
+            line = first + reader.line_num
     except csv.Error as error:
         raise TableError(
-            f"{path}, line {start}: {error}. Look there for a quotation mark that is not closed, "
+            f"{path}, line {line}: {error}. Look there for a quotation mark that is not closed, "
             "or has text after it. One inside a quoted cell must be doubled. "
             f"If the cells are not separated by {separator!r}, give --separator."
         ) from error
-
-
-def sheet_grid(path: Path, name: str | None, say: Say) -> pd.DataFrame:
-    """Return the values on a worksheet. Cells merged down a column each take their value."""
-    sheet = _choose_sheet(path, _open_workbook(path, values=False), name)
-    if name is None and len(sheet.parent.worksheets) > 1:
-        say(f"Read the sheet {sheet.title!r}. For another, add --sheet.")
-    if sheet.max_row * sheet.max_column > MOST_SHEET_CELLS:
-        raise TableError(
-            f"{path}: the sheet spans {sheet.dimensions}, over {MOST_SHEET_CELLS:,} cells. "
-            "Delete stray cells, or save it as CSV."
-        )
-    # A workbook opens with either its formulas or their values, and opening is the slow part.
-    if formulas := [c.coordinate for row in sheet.rows for c in row if c.data_type == "f"]:
-        sheet = _open_workbook(path, values=True)[sheet.title]
-    for place in formulas:
-        if sheet[place].value is None and sheet[place].data_type == "n":
-            raise TableError(
-                f"{path}: the formula in {place} has no saved value. "
-                "Open the workbook in a spreadsheet program and save it again."
-            )
-    rows = [[(v.strip() or None) if isinstance(v, str) else v for v in row] for row in sheet.values]
-    grid = pd.DataFrame(rows, range(1, len(rows) + 1), dtype=object)
-    for span in sheet.merged_cells.ranges:
-        column = span.min_col - 1
-        grid.loc[span.min_row : span.max_row, column] = grid.loc[span.min_row, column]
-    return grid
-
-
-def _open_workbook(path: Path, values: bool) -> Any:
-    import openpyxl
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(part.file_size for part in archive.infolist())
-        if size <= MOST_WORKBOOK_BYTES:
-            return openpyxl.load_workbook(io.BytesIO(path.read_bytes()), data_only=values)
-    except (zipfile.BadZipFile, KeyError, SyntaxError, TypeError, ValueError) as error:
-        raise TableError(
-            f"{path} cannot be read as a workbook: {error}. Save it again as .xlsx, "
-            "with no password."
-        ) from error
-    raise TableError(f"{path} unpacks to over {MOST_WORKBOOK_BYTES:,} bytes. Save it as CSV.")
-
-
-def _choose_sheet(path: Path, workbook: Any, name: str | None) -> Any:
-    sheets = {sheet.title: sheet for sheet in workbook.worksheets}
-    if name is not None:
-        if name not in sheets:
-            raise TableError(f"{path} has no sheet {name!r}. {suggest(name, sheets)}")
-        return sheets[name]
-    used = [s for s in sheets.values() if s.sheet_state == "visible" and s.max_row > 1]
-    # A cover sheet has its text in one column.
-    used = [sheet for sheet in used if sheet.max_column > sheet.min_column] or used
-    if len(used) > 1:
-        titles = listing(repr(sheet.title) for sheet in used)
-        raise TableError(f"{path} has several sheets: {titles}. Choose one with --sheet.")
-    return used[0] if used else workbook.worksheets[0]

@@ -2,31 +2,31 @@
 
 import re
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from gmcjax.arguments import listing
-from gmcjax.errors import TableError
+from gmcjax.files.accounting import plain_amounts
 from gmcjax.files.casing import respellings
+from gmcjax.files.decimals import decimal_mark, needs_point, number_readings
 from gmcjax.files.layout import Say
 from gmcjax.tables import spelling
 from gmcjax.tables.notation import HEAD_ROWS, holds_text, matching
 
-# The readings of a column of numbers: under each decimal mark that fits, its cells in plain form.
-Readings = dict[str, dict[str, str]]
+_REGIONS = {"EU", "EMEA", "APAC", "LATAM"}
 
 
 def tidy(
-    path: Path,
     table: pd.DataFrame,
     separator: str,
+    padded_dashes: bool,
     decimal: str | None,
     missing: Collection[str],
     levels: Mapping[str, Collection[str]],
     labels: Collection[str],
     say: Say,
+    refuse: Say,
 ) -> pd.DataFrame:
     """Return the table with its gaps missing, decimal points, and each word in one case.
 
@@ -36,13 +36,15 @@ def tidy(
     """
     guessing, blanks = "" not in missing, table.isna().any().to_numpy()
     table = table.mask(table.isin(list(missing))) if missing else table.copy(deep=False)
+    kept = {name: set(meant) for name, meant in levels.items()} | dict.fromkeys(labels)
+    table = plain_amounts(table, kept, padded_dashes, say, refuse)
     texts, marks, readings = {}, {}, {}
     for j in range(table.shape[1]):
         values = _telling_values(table.iloc[:, j].dropna())
         marks[j] = {v for v in values if isinstance(v, str) and spelling.is_gap_mark(v)}
         marks[j] -= set(levels.get(table.columns[j], ()))
         texts[j] = [v for v in values if isinstance(v, str) and v not in marks[j]]
-        if found := _readings(texts[j], len(values) - len(marks[j])):
+        if found := number_readings(texts[j], len(values) - len(marks[j])):
             readings[j] = found
     habits = {
         mark
@@ -56,28 +58,41 @@ def tidy(
     for j, name in enumerate(table.columns):
         cells, gaps = table.iloc[:, j], marks[j]
         if j in readings and name not in labels:
-            point = _decimal_mark(path, name, readings[j], certain, separator, decimal)
-            if changes := readings[j][point]:
+            point = decimal_mark(name, texts[j], readings[j], certain, separator, decimal, refuse)
+            if changes := readings[j].get(point):
                 cells = cells.map(changes).fillna(cells).astype(cells.dtype)
                 example = next(iter(changes.items()))
                 say(f"Column {name!r}: read {example[0]} as {example[1]}, and others likewise.")
         elif gaps and j not in readings:
             gaps = gaps & habits if guessing and not blanks[j] else set()
-            if gaps:
+            if "NA" in gaps and _could_be_na(texts[j]):
+                refuse(
+                    f"column {name!r}: 'NA' may be a gap, as among this file's numbers, or a code "
+                    f"like {texts[j][0]!r}, as for Namibia or North America. If it is a gap, add "
+                    "--missing NA. If it is a code, add --missing '', or list it under the "
+                    "column's 'levels' in the spec."
+                )
+            elif gaps:
                 say(
                     f"Column {name!r}: took {_quoted(gaps)} for a gap, as among this file's "
                     "numbers. If it is a real category, add --missing ''."
                 )
-            if (kept := marks[j] - gaps) and guessing:
+            if (left := marks[j] - gaps) and guessing:
                 say(
-                    f"Column {name!r}: kept {_quoted(kept)} as a category. "
-                    f"If it means a gap, add --missing {min(kept)!r}."
+                    f"Column {name!r}: kept {_quoted(left)} as a category. "
+                    f"If it means a gap, add --missing {min(left)!r}."
                 )
         cells = cells.mask(cells.isin(gaps)) if gaps else cells
         if j not in readings and texts[j] and (name not in labels or levels.get(name)):
             cells = _in_one_case(name, cells, levels.get(name, ()), say)
         table.isetitem(j, cells)
     return table
+
+
+def _could_be_na(others: list[str]) -> bool:
+    """Tell whether a column's other texts are codes of the sort that NA is one of."""
+    pairs = sum(bool(re.fullmatch("[A-Z]{2}", text)) for text in others)
+    return 2 * pairs > len(others) or not _REGIONS.isdisjoint(others)
 
 
 def _in_one_case(name: str, cells: pd.Series, levels: Collection[str], say: Say) -> pd.Series:
@@ -115,7 +130,7 @@ def _telling_values(cells: pd.Series) -> list[Any]:
         plain = matching(cells, spelling.SHORT_NUMBER)
         numbers, others = cells[plain], cells[~plain].unique().tolist()
         head = numbers.iloc[:HEAD_ROWS].tolist()
-        alike = any(map(_needs_point, head)) or not matching(numbers, r".*\..*").any()
+        alike = any(map(needs_point, head)) or not matching(numbers, r".*\..*").any()
         if alike and all(map(spelling.is_gap_mark, others)):
             return list(dict.fromkeys([*head, *others]))
     return cells.unique().tolist()
@@ -123,46 +138,3 @@ def _telling_values(cells: pd.Series) -> list[Any]:
 
 def _quoted(marks: set[str]) -> str:
     return listing(map(repr, sorted(marks)))
-
-
-def _readings(texts: list[str], values: int) -> Readings:
-    """Return the readings that fit most of a column's values; none if they are not numbers."""
-    if not any(spelling.match_number(t, p) for t in texts[:50] for p in ".,") and texts:
-        dated = texts[: len(texts) // 2 + 1]
-        return {".": {}, ",": {}} if all(map(spelling.looks_dated, dated)) else {}
-    if not set("".join(texts)) - set("0123456789.-+eE") and any(map(_needs_point, texts)):
-        return {".": {}}
-    if any(map(spelling.is_choices, texts)):
-        return {}
-    readings: Readings = {}
-    counts = {}
-    for point in ".,":
-        matches = {text: m for text in texts if (m := spelling.match_number(text, point))}
-        counts[point] = len(matches) + values - len(texts)
-        readings[point] = {
-            text: text.replace(m["digits"], spelling.plain_digits(m, point))
-            for text, m in matches.items()
-            if m["group"] or (point == "," and "," in text)
-        }
-    most = max(counts.values())
-    return {p: r for p, r in readings.items() if counts[p] == most and 3 * most >= 2 * values}
-
-
-def _needs_point(text: str) -> bool:
-    return bool(spelling.match_number(text, ".")) and not spelling.match_number(text, ",")
-
-
-def _decimal_mark(
-    path: Path, name: str, readings: Readings, certain: set[str], separator: str, stated: str | None
-) -> str:
-    if len(readings) == 1 or readings["."] == readings[","]:
-        return next(iter(readings))
-    if stated or len(certain) == 1:
-        return stated or next(iter(certain))
-    text = next(t for t in {**readings["."], **readings[","]} if "," in t or "." in t)
-    if not certain and (separator == "," or (separator != ";" and "," not in text)):
-        return "."
-    raise TableError(
-        f"{path}, column {name!r}: {text} may be {readings['.'].get(text, text)} or "
-        f"{readings[','][text]}. Give the decimal mark with --decimal . or --decimal ,"
-    )

@@ -10,8 +10,11 @@ import pyarrow as pa
 from gmcjax.arguments import listing
 from gmcjax.errors import TableError
 from gmcjax.files import grids, marks
-from gmcjax.files.formats import format_of
+from gmcjax.files.formats import input_format_of
+from gmcjax.files.formulas import unescape
 from gmcjax.files.layout import Say, find_table
+from gmcjax.files.sheets import sheet_grid
+from gmcjax.files.totals import check_totals
 from gmcjax.tables.notation import matching
 
 # No leading zero, and no more digits than a spreadsheet keeps of a whole number.
@@ -36,8 +39,9 @@ def read_table(
 
     The cells of a text file stay text, so that they can be written back as they were. `levels`
     has, by column, texts that are never gaps, and `labels` names columns that hold no quantities.
+    One error names every problem that was found.
     """
-    form = format_of(path)
+    form = input_format_of(path)
     for option, given, forms in [
         ("sheet", sheet, ["excel"]),
         ("separator", separator, ["text"]),
@@ -48,15 +52,39 @@ def read_table(
             raise TableError(f"{path}: --{option} is not for {path.suffix} files. Leave it out.")
     if form == "parquet":
         return marks.without_codes(_read_parquet(path), missing)
+    problems: list[str] = []
+    refuse = problems.append
     if form == "excel":
-        table, separator = find_table(path, grids.sheet_grid(path, sheet, say), header_row, say), ""
+        table = find_table(path, sheet_grid(path, sheet, say), header_row, say, refuse)
+        separator, padded, gaps = "", False, [*missing]
     else:
-        grid, separator, widths = grids.text_grid(path, encoding, separator)
-        table = find_table(path, grid, header_row, say)
-        _say_splitting(table, widths[table.index], say)
-    table = marks.tidy(path, table, separator, decimal, missing, levels or {}, labels, say)
+        grid = grids.text_grid(path, encoding, separator)
+        table = _unescaped(find_table(path, grid.cells, header_row, say, refuse))
+        separator, padded, gaps = grid.separator, grid.padded_dashes, [*missing, *grid.bare_gaps]
+        table = _with_last_gaps(table, grid.widths) if table.shape[1] == 1 else table
+        _say_splitting(table, grid.widths[table.index], say)
+    table = marks.tidy(table, separator, padded, decimal, gaps, levels or {}, labels, say, refuse)
+    check_totals(table, refuse)
+    if len(problems) == 1:
+        raise TableError(f"{path}, {problems[0]}")
+    if problems:
+        raise TableError("\n- ".join([f"{path} has {len(problems)} problems:", *problems]))
     table = marks.without_codes(table, missing)
     return table.convert_dtypes() if form == "excel" else table
+
+
+def _unescaped(table: pd.DataFrame) -> pd.DataFrame:
+    table = table.set_axis(unescape(pd.Series(table.columns, dtype=object)).tolist(), axis=1)
+    for j, (_, cells) in enumerate(table.items()):
+        if cells.str.startswith("'").any():
+            table.isetitem(j, unescape(cells))
+    return table
+
+
+def _with_last_gaps(table: pd.DataFrame, widths: pd.Series) -> pd.DataFrame:
+    """In a lone column pandas writes a gap as "", which counts at the end as no blank line does."""
+    later = widths.index[(widths > 0) & (widths.index > table.index.max())]
+    return table.reindex(table.index.union(later).rename("line"))
 
 
 def _say_splitting(table: pd.DataFrame, widths: pd.Series, say: Say) -> None:

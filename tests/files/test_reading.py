@@ -3,16 +3,19 @@
 import io
 import re
 import zipfile
+from datetime import datetime
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from gmcjax import TableError
+from gmcjax.files import formats, grids
 from gmcjax.files.reading import read_table, with_numbers
 
 CLEAN = "id,town,pay,share\n007,Zürich,1250,0.5\n008,,,1.25\n009,Oslo,980,\n010,Oslo,7,2.75\n"
@@ -46,6 +49,13 @@ SAME = {
     "title": "Wages, wave 2\n\n" + CLEAN,
     "padded title": "Wages;;;\nSaved:;today;;\n;;;\n" + EUROPEAN,
     "comment": "# a, b, c, d\n" + CLEAN,
+    "more comments than rows": '#\n# Wages, by "town; and year\n' * 1500 + CLEAN,
+    "comments with no space": "#made by,Ann\n#a,b,c,d\n" + CLEAN,
+    "other comments": "// Wages, in euros\n% a, b\n" * 20 + CLEAN.replace(",", "\t"),
+    "long preamble": "Logger 7\nmode,fast\n" * 150 + CLEAN,
+    "comments among the rows": CLEAN.replace("009", "# Later, by post\n009") + "# End, at last\n",
+    "unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "big-endian unicode text": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "blank rows": CLEAN.replace("009", "\n,,,\n009") + "\n,,,\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "margin": "".join(f",{line}\n" for line in CLEAN.split()),
@@ -62,8 +72,8 @@ def test_a_file_reads_as_the_clean_one(read, way):
     assert_frame_equal(read(SAME[way])[0], EXPECTED)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_another_encoding_is_named_not_guessed(read, encoding):
+def test_another_encoding_is_named_not_guessed(read):
+    encoding = "cp1252"
     with pytest.raises(TableError, match="--encoding"):
         read(CLEAN.encode(encoding))
     assert_frame_equal(read(CLEAN.encode(encoding), encoding=encoding)[0], EXPECTED)
@@ -75,9 +85,11 @@ def test_another_encoding_is_named_not_guessed(read, encoding):
         ("", "holds no table"),
         ("a,b\n", "holds no table"),
         (CLEAN.partition("\n")[2], "line 1: '007' looks like data"),
-        (CLEAN.replace("007", ",,EUR,%\n007"), "line 2: 'EUR' stands above numbers"),
-        (CLEAN.replace("007", ",,-,-\n007"), "line 2: '-' stands above numbers"),
-        ("a,b\nAge?,Pay?\nQID1,QID2\n" + "3,4\n" * 5, "line 2: 'Age.' stands above numbers"),
+        (CLEAN.replace("007", ",,EUR,%\n007"), "line 2: 'EUR' stands above"),
+        (CLEAN.replace("007", ",,$,\n007"), "line 2: '.' stands above"),
+        ('a,b\n"4,6",0.5\n7,1.5\n', "'a': 4,6 may be a list"),
+        (CLEAN.replace("007", ",,-,-\n007"), "line 2: '-' stands above"),
+        ("a,b\nAge?,Pay?\nQID1,QID2\n" + "3,4\n" * 5, "line 2, 3: 'Age.' stands above"),
         ('"a" "b"\n1 "x"\n2 "y"\n', "--separator"),
         (CLEAN.replace("Zürich", "Zürich, CH"), "line 2: '0.5' is in column 5, which has no name"),
         (CLEAN.replace("Zürich", '"Zürich'), "line 2: .* quotation mark"),
@@ -138,9 +150,22 @@ def test_an_option_for_another_format_is_refused(read):
 
 def test_a_blank_line_in_a_file_of_one_column_is_a_gap(read):
     assert read("score\n1.5\n\n2.5\n\n")[0]["score"].isna().tolist() == [False, True, False]
+    assert read('score\n1.5\n2.5\n""\n')[0]["score"].isna().tolist() == [False, False, True]
 
 
-@pytest.mark.parametrize("names", [["", "a"], ["0", "1"], ["2019", "2020"], ["a", "a"]])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["", "a"],
+        ["0", "1"],
+        ["2019", "2020"],
+        ["1990", "2005"],
+        ["a", "a"],
+        ["#id", "a"],
+        ["# of cats", "a"],
+        ["% male", "a"],
+    ],
+)
 def test_unusual_names_are_still_the_header(read, names):
     table, _ = read(",".join(names) + "\n0,5.5\n1,2.5\n2,3.5\n3,1.5\n")
     assert table.columns.tolist() == [name or "Unnamed: 0" for name in names]
@@ -153,7 +178,12 @@ def test_a_category_called_na_is_not_lost_without_a_word(read):
     assert table.iloc[0].tolist() == ["NA", "None", "1.5"]
     assert "'region': kept 'NA' as a category" in notes
 
-    table, notes = read(text.format("NA"))
+    for other in ("EU", "ZA", "APAC"):
+        with pytest.raises(TableError, match=r"'region': 'NA' may be a gap.*--missing NA"):
+            read(text.format("NA").replace("EU", other))
+    assert read(text.format("NA"), missing=["NA"])[0].isna().sum().tolist() == [1, 0, 1]
+
+    table, notes = read(text.format("NA").replace("EU", "north"))
     assert table.isna().sum().tolist() == [1, 0, 1]
     assert "'region': took 'NA' for a gap" in notes
     for options in ({"missing": [""]}, {"levels": {"region": ["NA", "EU"]}}):
@@ -209,6 +239,7 @@ def test_a_worksheet_keeps_its_types_and_its_merged_cells(read):
     [
         (lambda sheet: sheet.cell(5, 3, "=C4+1"), "formula in C5 has no saved value"),
         (lambda sheet: sheet.parent.copy_worksheet(sheet), "several sheets.*--sheet"),
+        (lambda sheet: sheet.cell(3_000, 7_000, "x"), "over 20,000,000 cells"),
         (lambda sheet: sheet.cell(1_000_000, 16_000, "x"), "over 20,000,000 cells"),
     ],
 )
@@ -218,13 +249,40 @@ def test_a_workbook_that_would_mislead_is_refused(read, edit, message):
 
 
 def test_a_formula_gives_its_saved_value(read):
-    plain, saved = io.BytesIO(workbook(ROWS, lambda s: s.cell(5, 3, "=C4+1"))), io.BytesIO()
-    with zipfile.ZipFile(plain) as source, zipfile.ZipFile(saved, "w") as target:
+    plain = workbook(ROWS, lambda s: s.cell(5, 3, "=C4+1"))
+    saved = rewritten(plain, {rb"</f><v ?(/>|></v>)": b"</f><v>0.30000000000000004</v>"})
+    assert read(saved, "t.xlsx")[0]["pay"].tolist() == [5, 0.1 + 0.2, 7]
+
+
+def test_a_formula_on_another_sheet_needs_no_value(read):
+    content = workbook(ROWS, lambda sheet: sheet.parent.create_sheet("Sum", 0).cell(1, 1, "=1+1"))
+    assert read(content, "t.xlsm")[0].shape == (3, 3)
+
+
+def test_a_strict_workbook_reads_as_the_usual_one(read):
+    days = [datetime(2024, 1, 31), datetime(2024, 2, 1, 9, 30), None]
+    rows = [["day", "pay", "note"], *zip(days, [5, 6, 7], ["a", "#DIV/0!", "b"], strict=True)]
+    usual, strict = b"schemas.openxmlformats.org/", b"purl.oclc.org/ooxml/"
+    names = {
+        usual + b"spreadsheetml/2006/main": strict + b"spreadsheetml/main",
+        usual + b"officeDocument/2006/relationships": strict + b"officeDocument/relationships",
+    }
+    content = workbook(rows, lambda sheet: setattr(sheet.parent, "iso_dates", True))
+    table, _ = read(rewritten(content, names), "t.xlsx")
+    assert_frame_equal(table, read(workbook(rows), "t.xlsx")[0])
+    assert table["day"].tolist()[:2] == days[:2]
+    assert table["note"][1] == "#DIV/0!"
+
+
+def rewritten(content, changes):
+    file = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(content)) as source, zipfile.ZipFile(file, "w") as target:
         for name in source.namelist():
-            target.writestr(
-                name, re.sub(rb"</f><v ?(/>|></v>)", b"</f><v>6</v>", source.read(name))
-            )
-    assert read(saved.getvalue(), "t.xlsx")[0]["pay"].tolist() == [5, 6, 7]
+            part = source.read(name)
+            for old, new in changes.items():
+                part = re.sub(old, new, part)
+            target.writestr(name, part)
+    return file.getvalue()
 
 
 def test_a_cover_sheet_is_passed_over(read):
@@ -247,7 +305,163 @@ def test_parquet_keeps_long_integers_and_its_index(read):
     assert read(table.to_parquet(), "t.parquet")[0].columns[0] == "Unnamed: 0"
 
 
-@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.sav"])
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.sav", "t.csv.gz", "t.xlsx.gz"])
 def test_a_file_of_another_format_is_refused(read, name):
     with pytest.raises(TableError, match=name):
         read(CLEAN, name)
+
+
+@pytest.mark.parametrize("suffix", formats.CODECS)
+def test_a_compressed_file_is_read_within_a_limit(read, suffix, monkeypatch):
+    packed = pa.BufferOutputStream()
+    with pa.CompressedOutputStream(packed, formats.CODECS[suffix]) as file:
+        file.write(CLEAN.encode())
+    content, name = packed.getvalue().to_pybytes(), f"t.csv{suffix.upper()}"
+    assert_frame_equal(read(content, name)[0], EXPECTED)
+    with pytest.raises(TableError, match="cannot be unpacked"):
+        read(content[:-12], name)
+    monkeypatch.setattr(grids, "MOST_UNPACKED_BYTES", 50)
+    with pytest.raises(TableError, match="unpacks to over 50 bytes"):
+        read(content, name)
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.xls"])
+def test_a_format_that_is_only_read_is_no_name_for_an_output(tmp_path, name):
+    with pytest.raises(TableError, match="to write must end in"):
+        formats.format_of(tmp_path / name)
+
+
+def test_quotation_marks_tell_r_s_gaps_from_namibia(read):
+    text = '"land","state","x"\n"NA","TX",1.5\n"ZA",NA,{}\nNA,NA,2\n"BW","NY",7\n'
+    for number in ("3", "NA"):
+        table, _ = read(text.format(number))
+        assert table["land"].fillna("gap").tolist() == ["NA", "ZA", "gap", "BW"]
+        assert table["state"].isna().tolist() == [False, True, True, False]
+    assert read('"land","x"\nNA,1\nZA,2\nBW,7\n')[0]["land"][0] == "NA"
+    assert read("ion,x\nNa,1\nK,NA\nCl,7\n")[0]["ion"][0] == "Na"
+
+
+def test_escaped_formulas_are_text_again(read):
+    table, _ = read("'=a,b\n'=1+1,'tis\n'@x,-1\n")
+    assert table.to_dict("list") == {"=a": ["=1+1", "@x"], "b": ["'tis", "-1"]}
+
+
+def numbers(read, cells, separator=",", **options):
+    text = "".join(f"{cell}{separator}k{i}\n" for i, cell in enumerate(["x", *cells]))
+    return with_numbers(read(text, **options)[0])["x"].fillna(-7).tolist()
+
+
+@pytest.mark.parametrize("separator", ",\t")
+@pytest.mark.parametrize("cells", ["950 2.050 870 15.300", "950 2.051 870 15.317", "12 40 1.200"])
+def test_points_between_thousands_are_no_decimals(read, cells, separator):
+    with pytest.raises(TableError, match=r"'x': .* may be .*--decimal"):
+        numbers(read, cells.split(), separator)
+    whole = [int(cell) for cell in cells.replace(".", "").split()]
+    assert numbers(read, cells.split(), separator, decimal=",") == whole
+
+
+@pytest.mark.parametrize(
+    "cells", ["2.050 15.300 0", "1.125 2 3.375 5", "950 2.05 1.125", "1.250 999"]
+)
+def test_three_decimals_are_decimals(read, cells):
+    assert numbers(read, cells.split()) == list(map(float, cells.split()))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ['"1,200.00"', "-", "(35.50)"],
+        ['" $1,200.00 "', " $-   ", " $(35.50)"],
+        ['"$ 1,200.00"', "$ -", "($35.50)"],
+        ['" 1,200.00 "', " -   ", "-35.50"],
+        ['"1.200,00 €"', "-   €", '"-35,50 €"'],
+    ],
+)
+def test_accounting_format_gives_numbers(read, cells):
+    assert numbers(read, cells) == [1200, 0, -35.5]
+
+
+def test_a_dash_is_a_gap_unless_it_may_be_zero(read):
+    assert numbers(read, ["12.5", "-", "3"]) == [12.5, -7, 3]
+    assert numbers(read, ["12.5", "-", "(3.5)"], missing=["-"]) == [12.5, -7, -3.5]
+    for cells in (["$12.50", "-", "$3.00"], ["0.00", "-", "(3.50)"]):
+        with pytest.raises(TableError, match=r"'-' may be zero.*--missing=-"):
+            numbers(read, cells)
+
+
+def sites(seed, rows=40):
+    rng = np.random.default_rng(seed)
+    columns = {
+        "site": rng.choice(["north", "south"], rows),
+        "staff": rng.integers(5, 90, rows),
+        "cost": rng.lognormal(8, 1, rows).round(2),
+        "trust": rng.integers(1, 6, rows),
+    }
+    return pd.DataFrame(columns)
+
+
+SUMMARIES = {
+    "sums": ",{s.staff:.0f},{s.cost:.2f},{s.trust:.0f}\n",
+    "one sum": ",,{s.cost:.2f},\n",
+    "rounded sum": ",,{s.cost:.0f},\n",
+    "another label": "Gesamt,{s.staff:.0f},{s.cost:.2f},\n",
+    "means": ",{m.staff},{m.cost},{m.trust}\n",
+    "rounded means": ",{m.staff:.0f},{m.cost:.0f},{m.trust:.1f}\n",
+    "sums and a ratio": ",{s.staff:.0f},{s.cost:.2f},0.7\n",
+    "under a blank row": ",,,\n,{m.staff:.1f},,\n",
+    "several": ",40,40,40\n,{m.staff:.2f},{m.cost:.2f},{m.trust:.2f}\n,{s.staff},{s.cost:.2f},\n",
+}
+
+
+@pytest.mark.parametrize("way", SUMMARIES)
+@pytest.mark.parametrize("place", ["end", "top"])
+def test_totals_need_no_label(read, way, place):
+    for seed in range(3):
+        table = sites(seed)
+        head, rows = table.to_csv(index=False).split("\n", 1)
+        summary = SUMMARIES[way].format(s=table.iloc[:, 1:].sum(), m=table.iloc[:, 1:].mean())
+        upturned = "".join(summary.splitlines(True)[::-1])
+        with pytest.raises(TableError, match="totals or means"):
+            read(f"{head}\n{rows + summary if place == 'end' else upturned + rows}")
+
+
+def test_a_subtotal_and_a_sheet_s_total_are_found(read):
+    table = sites(0)
+    rows = [table.columns.tolist(), *table.to_numpy().tolist()]
+    for at in (15, 40):
+        total = [None, *table.iloc[:at, 1:].sum()]
+        with pytest.raises(TableError, match=f"line {at + 2}: its numbers are totals"):
+            read(workbook([*rows[: at + 1], total, *rows[at + 1 :]]), "t.xlsx")
+
+
+def test_ordinary_rows_are_neither_totals_nor_names(read):
+    centred = "a,b,y\n-1,-1,3.1\n-1,1,4.5\n1,-1,2.2\n1,1,6.8\n0,0,4.4\n"
+    doubling = "dose,y\n" + "".join(f"{2**k},{k % 7}\n" for k in range(21))
+    rare_first = "arm,sex\n,unknown\n" + "a,m\nb,f\n" * 400
+    refused_first = "site,age\nnorth,refused\n" + "north,31\nsouth,45\n" * 9
+    tables = [sites(seed, 5 + seed).iloc[:, : 2 + seed % 3] for seed in range(30)]
+    for text in [centred, doubling, rare_first, refused_first, *(t.to_csv() for t in tables)]:
+        assert len(read(text)[0]) == text.count("\n") - 1
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "Response,Response,Open-Ended Response",
+        ",Response,",
+        "Cycles to work,Drives to work,Remarks",
+        'Do you cycle?,Do you drive?,Why?\n{"ImportId":"1"},{"ImportId":"2"},{"ImportId":"3"}',
+    ],
+)
+def test_a_second_header_above_text_is_refused(read, rows):
+    answers = "".join(
+        f"{'Yes' if i % 3 else 'No'},{'Yes' if i % 2 else 'No'},w{i}\n" for i in range(40)
+    )
+    with pytest.raises(TableError, match=r"line 2(, 3)?: .* second header row"):
+        read(f"Q1,Q2,Q3\n{rows}\n{answers}")
+
+
+def test_every_problem_is_named_at_once(read):
+    text = "land,pay,fee\n,EUR,EUR\nNA,950,1\nZA,2.050,NA\nBW,870,4\nZM,15.300,2\nTotal,,7\n"
+    with pytest.raises(TableError, match=r"(?s)4 problems.*totals.*header.*Namibia.*--decimal"):
+        read(text)
