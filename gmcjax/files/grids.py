@@ -21,7 +21,8 @@ MOST_UNPACKED_BYTES = 1_000_000_000
 SAMPLE = 20_000
 # Stands in for R's unquoted NA, which is a missing value whatever its column holds.
 BARE_NA = "<NA>"
-_COMMENTS = re.compile(r"(?:[ \t]*(?:(?:#|//|%)[^\r\n]*)?(?:\r\n?|\n))*+(?=[^\r\n])")
+_COMMENT = re.compile(r"^#+( [^\r\n]*)?(?![^\r\n])", re.MULTILINE)
+_LEADING_COMMENTS = re.compile(r"(?:[ \t]*(?:(?:#|//|%)[^\r\n]*)?(?:\r\n?|\n))*+(?=[^\r\n])")
 
 
 class TextGrid(NamedTuple):
@@ -32,13 +33,16 @@ class TextGrid(NamedTuple):
     bare_gaps: list[str]  # BARE_NA, if it is in use.
 
 
-def text_grid(path: Path, encoding: str, separator: str | None) -> TextGrid:
+def text_grid(path: Path, encoding: str, separator: str | None, header_row: int | None) -> TextGrid:
     text = _text(path, encoding)
     if hint := re.match(r'"?sep=(.)"?(?=[\r\n])', text):
         text, separator = text[hint.end() :], separator or hint[1]
-    start = comments.end() if (comments := _COMMENTS.match(text)) else 0
+    start = comments.end() if (comments := _LEADING_COMMENTS.match(text)) else 0
     sample = text[start : start + SAMPLE]
-    separator = separator or _detect_separator(sample) or usual_separator(path)
+    if header_row:
+        above = list(islice(re.finditer(r"\r\n?|\n", text), header_row - 1))
+        sample = text[above[-1].end() if above else 0 :][:SAMPLE]
+    separator = separator or _detect_separator(sample, text[-SAMPLE:]) or usual_separator(path)
     padded = bool(re.search(r" - +[\"\r\n" + re.escape(separator) + "]", text))
     if quoting := "NA" in text and _quotes_all_text(sample, separator):
         # Python's reader does not tell which cells were quoted. The text holds no other null.
@@ -90,9 +94,8 @@ def _unpacked(path: Path) -> bytes:
 def _quotes_all_text(sample: str, separator: str) -> bool:
     """Tell whether every word is in quotation marks, as R writes them, but for R's constants."""
     unquoted = re.sub(r'"[^"]*("|$)', "", sample).splitlines()[:-1]
-    cells = {
-        cell.strip() for line in unquoted if separator in line for cell in line.split(separator)
-    }
+    rows = [line for line in unquoted if separator in line] or unquoted
+    cells = {cell.strip() for line in rows for cell in line.split(separator)}
     words = cells - {"NA", "NaN", "Inf", "TRUE", "FALSE"}
     return '"' in sample and bool(cells) and not any(cell[:1].isalpha() for cell in words)
 
@@ -109,18 +112,33 @@ def _as_grid(rows: dict[int, list[str]], width: int, quoting: bool) -> pd.DataFr
     return pd.DataFrame({j: flat[j::width] for j in range(width)}, list(rows))
 
 
-def _detect_separator(sample: str) -> str:
+def _detect_separator(sample: str, end: str) -> str:
     # Decimal commas under names such as "weight, kg" make commas look as regular as semicolons.
-    lines = re.sub(r'"[^"]*"', "", sample).splitlines()
-    lines = [line for line in lines[: -1 if len(sample) == SAMPLE else None] if line]
-    # Commas need no closer look if they have no rival.
-    for mark in ";\t" if re.search("[;\t|]", "".join(lines)) else ",":
-        if len(counts := {line.count(mark) for line in lines}) == 1 and 0 not in counts:
+    lines = _bare_lines(sample)[: -1 if len(sample) == SAMPLE else None]
+    # Under a long preamble in prose, only the last lines are sure to be the table's.
+    # An odd count of quotation marks means that `end` starts inside a quoted cell.
+    last = _bare_lines('"' * (end.count('"') % 2) + end)[-5:]
+    for mark in ";\t":
+        rivalled = mark == ";" and "," in "".join(last)
+        if _per_line(mark, lines) or (not rivalled and _per_line(mark, last) > 1):
             return mark
+    # Commas need no closer look if they have no rival.
+    if not re.search("[;\t|]", "".join(lines)) and _per_line(",", lines):
+        return ","
     import clevercsv
 
-    dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t|"))
+    dialect = clevercsv.Detector().detect(_COMMENT.sub("", sample), delimiters=list(",;\t|"))
     return getattr(dialect, "delimiter", "")
+
+
+def _bare_lines(text: str) -> list[str]:
+    """Return the lines that are no comments, less what they have in quotation marks."""
+    return list(filter(None, re.sub(r'"[^"]*"', "", _COMMENT.sub("", text)).splitlines()))
+
+
+def _per_line(mark: str, lines: list[str]) -> int:
+    """Return how often each line has `mark`, or 0 if they differ."""
+    return counts.pop() if len(counts := {line.count(mark) for line in lines}) == 1 else 0
 
 
 def _rows(path: Path, text: str, start: int, separator: str) -> Iterator[tuple[int, list[str]]]:

@@ -70,10 +70,22 @@ def datum_among(header: pd.Series, body: pd.DataFrame) -> str | None:
     return names[0]
 
 
+def later_header(body: pd.DataFrame) -> int | None:
+    """Return a line of words, well below the top, under which several columns turn to numbers."""
+    numeric = _numeric_columns(body.tail(3), least=2)
+    top = body.head(10 * HEAD_ROWS)[numeric]
+    if len(numeric) < 2:
+        return None
+    first = next((i for i, row in enumerate(top.to_numpy()) if any(map(is_number, row))), 0)
+    if first <= MOST_FURTHER_ROWS or len(_texts(names := top.iloc[first - 1])) < len(numeric):
+        return None
+    return None if top.iloc[: first - 1].eq(names).any().any() else names.name
+
+
 def further_rows(body: pd.DataFrame, surely: bool) -> dict[int, str]:
     """Return the lines at the top that hold more names or units, each with a telling cell.
 
-    With `surely`, only words above several columns of numbers count.
+    With `surely`, only a survey's labels count, and words above several columns of numbers.
     """
     if len(body) < 3:
         return {}
@@ -85,10 +97,12 @@ def further_rows(body: pd.DataFrame, surely: bool) -> dict[int, str]:
         words = _texts(row[numeric])
         if any(map(is_number, words)) or _has_common_answer(row, cases):
             break
-        if not surely and len(words) < 2:
+        if len(words) < 2:
             alone = words if 1 in (len(numeric), row.count()) else []
             words = _rule(row, body) or alone or _unlike(row, cases)
-        if len(words) <= surely:
+            if surely:
+                words = list(filter(_SURVEY_LABEL.fullmatch, words))
+        if not words:
             break
         found[line] = words[0]
     return found

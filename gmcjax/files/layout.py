@@ -13,6 +13,10 @@ from gmcjax.files import headers
 Say = Callable[[str], None]
 _TOTAL = re.compile(r"(grand |sub ?)?(totals?|sum|average|mean|median)\b.*", re.IGNORECASE)
 _NOTE = re.compile(r"[#*(`].*|[^\d:]+:\s.*|(\S+\s+){3}.*", re.DOTALL)
+_TOTALS_ROW = (
+    "line {}: {!r} looks like a row of totals, which would be taken for a case. Delete it. "
+    "If it is a case, move it to the middle of the table."
+)
 _REMEDY = "Give the line of the column names with --header-row."
 
 
@@ -42,6 +46,7 @@ def find_table(
     body = body.loc[: body.last_valid_index()]
     if header.count() > 1:
         body = _without_notes(_without_interruptions(body, header, say), say, refuse)
+        body = _without_opening_total(body, refuse)
     used = header.notna() | body.notna().any()
     header, body = header[used], body.loc[:, used]
     if body.empty:
@@ -50,6 +55,11 @@ def find_table(
         refuse(
             f"line {line}: {name!r} looks like data, not a column's name. Add a row of names, or "
             "give its line with --header-row. If the cells were split wrongly, give --separator."
+        )
+    if header_row is None and (later := headers.later_header(body)):
+        raise TableError(
+            f"{path}: the numbers start only under line {later}, so line {line} may be a note "
+            f"and not the header. {_REMEDY}"
         )
     if labels := headers.further_rows(body, surely=header_row is not None):
         refuse(
@@ -78,12 +88,23 @@ def _without_interruptions(body: pd.DataFrame, header: pd.Series, say: Say) -> p
     if repeats.any():
         say(f"Skipped repeats of the column names: line {listing(body.index[repeats])}.")
         body = body[~repeats]
-    marked = body[headers.commented(body)]
-    short = marked[marked.count(axis=1) < header.count()]
-    comments = [line for line, row in short.iterrows() if not any(map(headers.is_number, row))]
+    marked = pd.Series(headers.commented(body), body.index)
+    closing = marked[::-1].cummin()[::-1] & ~marked.all()
+    rows = body[marked][(body[marked].count(axis=1) < header.count()) | closing[marked]]
+    comments = [line for line, row in rows.iterrows() if not any(map(headers.is_number, row))]
     if comments:
         say(f"Skipped comments: line {listing(comments)}.")
     return body.drop(comments) if comments else body
+
+
+def _without_opening_total(body: pd.DataFrame, refuse: Say) -> pd.DataFrame:
+    if len(body) < 2 or not len(first := body.iloc[0].dropna()):
+        return body
+    text = str(first.iloc[0])
+    if not re.fullmatch(r"(?i)(grand )?totals?:?", text) or body[first.index[0]].eq(text).sum() > 1:
+        return body
+    refuse(_TOTALS_ROW.format(body.index[0], text))
+    return body.iloc[1:]
 
 
 def _without_notes(body: pd.DataFrame, say: Say, refuse: Say) -> pd.DataFrame:
@@ -94,10 +115,7 @@ def _without_notes(body: pd.DataFrame, say: Say, refuse: Say) -> pd.DataFrame:
             break
         prose = peers.head(100).str.fullmatch(_NOTE).mean() > 0.2
         if _TOTAL.fullmatch(text):
-            refuse(
-                f"line {body.index[-1]}: {text!r} looks like a row of totals, which "
-                "would be taken for a case. Delete it, or move it up if it is one."
-            )
+            refuse(_TOTALS_ROW.format(body.index[-1], text))
         elif len(last) > 1 or prose or not _NOTE.fullmatch(text):
             break
         else:

@@ -14,7 +14,7 @@ from gmcjax.files.layout import Say
 from gmcjax.tables import spelling
 from gmcjax.tables.notation import HEAD_ROWS, holds_text, matching
 
-_REGIONS = {"EU", "EMEA", "APAC", "LATAM"}
+_REGIONS = {"EU", "EMEA", "APAC", "LATAM", "EUROPE", "ASIA"}
 
 
 def tidy(
@@ -65,12 +65,12 @@ def tidy(
                 say(f"Column {name!r}: read {example[0]} as {example[1]}, and others likewise.")
         elif gaps and j not in readings:
             gaps = gaps & habits if guessing and not blanks[j] else set()
-            if "NA" in gaps and _could_be_na(texts[j]):
+            if code := next((mark for mark in gaps if _may_be_code(mark, texts[j])), None):
                 refuse(
-                    f"column {name!r}: 'NA' may be a gap, as among this file's numbers, or a code "
-                    f"like {texts[j][0]!r}, as for Namibia or North America. If it is a gap, add "
-                    "--missing NA. If it is a code, add --missing '', or list it under the "
-                    "column's 'levels' in the spec."
+                    f"column {name!r}: {code!r} may be a gap, as among this file's numbers, or a "
+                    f"code like {texts[j][0]!r}, as for Namibia, North America or sodium. If it is "
+                    f"a gap, add --missing {code}. If it is a code, add --missing '', or list it "
+                    "under the column's 'levels' in the spec."
                 )
             elif gaps:
                 say(
@@ -89,10 +89,12 @@ def tidy(
     return table
 
 
-def _could_be_na(others: list[str]) -> bool:
-    """Tell whether a column's other texts are codes of the sort that NA is one of."""
-    pairs = sum(bool(re.fullmatch("[A-Z]{2}", text)) for text in others)
-    return 2 * pairs > len(others) or not _REGIONS.isdisjoint(others)
+def _may_be_code(mark: str, others: list[str]) -> bool:
+    """Tell whether a column's other texts are regions or elements, as NA and Na can be."""
+    if not (shape := {"NA": "[A-Z]{2}", "Na": "[A-Z][a-z]?"}.get(mark)):
+        return False
+    alike = sum(bool(re.fullmatch(shape, text)) for text in others)
+    return 2 * alike > len(others) or not _REGIONS.isdisjoint(map(str.upper, others))
 
 
 def _in_one_case(name: str, cells: pd.Series, levels: Collection[str], say: Say) -> pd.Series:

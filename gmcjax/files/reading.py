@@ -58,7 +58,7 @@ def read_table(
         table = find_table(path, sheet_grid(path, sheet, say), header_row, say, refuse)
         separator, padded, gaps = "", False, [*missing]
     else:
-        grid = grids.text_grid(path, encoding, separator)
+        grid = grids.text_grid(path, encoding, separator, header_row)
         table = _unescaped(find_table(path, grid.cells, header_row, say, refuse))
         separator, padded, gaps = grid.separator, grid.padded_dashes, [*missing, *grid.bare_gaps]
         table = _with_last_gaps(table, grid.widths) if table.shape[1] == 1 else table

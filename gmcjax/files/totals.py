@@ -59,12 +59,11 @@ def _numbers(table: pd.DataFrame) -> Numbers:
 
 
 def _as_numbers(cells: pd.Series) -> Float[np.ndarray, " row"]:
-    texts = (
-        cells.astype("string[pyarrow]")
-        .str.strip("$€£¥% ")
-        .str.replace(r"^-[$€£¥]", "-", regex=True)
-    )
-    numbers = pa.array(texts.where(matching(texts, SHORT_NUMBER))).cast(pa.float64())
+    texts = cells.astype("string[pyarrow]")
+    if (plain := matching(texts, SHORT_NUMBER)).sum() < texts.count():
+        texts = texts.str.replace(" ?[$€£¥%] ?", "", regex=True)
+        plain = matching(texts, SHORT_NUMBER)
+    numbers = pa.array(texts.where(plain)).cast(pa.float64())
     return numbers.to_numpy(zero_copy_only=False)
 
 
@@ -88,7 +87,7 @@ def _chance(
 ) -> float:
     """Return about how likely a case is to lie as near to the sums or the means as `row` does."""
     errors: dict[int, float] = {}
-    given = np.flatnonzero(~np.isnan(row) & (counts >= LEAST_CASES))
+    given = np.flatnonzero(~np.isnan(row) & (counts >= LEAST_CASES)).tolist()
     for j in given:
         slack = max(_last_place(row[j]) / 2, 1e-9 * abs(row[j]))
         # The parts may have been rounded after the sum was taken. Doses that double come near too.

@@ -54,6 +54,9 @@ SAME = {
     "other comments": "// Wages, in euros\n% a, b\n" * 20 + CLEAN.replace(",", "\t"),
     "long preamble": "Logger 7\nmode,fast\n" * 150 + CLEAN,
     "comments among the rows": CLEAN.replace("009", "# Later, by post\n009") + "# End, at last\n",
+    "comments under tabs": CLEAN.replace(",", "\t") + "# a, b, c, d\n#\n" * 20,
+    "comments under commas": CLEAN + "# a, b, c, d\n#\n" * 20,
+    "prose above tabs": "It lists, by town, wages\n" * 900 + CLEAN.replace(",", "\t"),
     "unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "big-endian unicode text": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "blank rows": CLEAN.replace("009", "\n,,,\n009") + "\n,,,\n",
@@ -87,6 +90,8 @@ def test_another_encoding_is_named_not_guessed(read):
         (CLEAN.partition("\n")[2], "line 1: '007' looks like data"),
         (CLEAN.replace("007", ",,EUR,%\n007"), "line 2: 'EUR' stands above"),
         (CLEAN.replace("007", ",,$,\n007"), "line 2: '.' stands above"),
+        ("".join(f"On {c}, b, c, d\n" for c in "abcdef") + CLEAN, "start only under line 7"),
+        (CLEAN.replace("007", "Total,,1,2\n007"), "line 2: 'Total' looks like a row of totals"),
         ('a,b\n"4,6",0.5\n7,1.5\n', "'a': 4,6 may be a list"),
         (CLEAN.replace("007", ",,-,-\n007"), "line 2: '-' stands above"),
         ("a,b\nAge?,Pay?\nQID1,QID2\n" + "3,4\n" * 5, "line 2, 3: 'Age.' stands above"),
@@ -108,6 +113,12 @@ def test_a_file_that_would_mislead_is_refused(read, text, message):
 def test_commas_in_the_names_and_the_numbers_are_not_the_separator(read):
     table, _ = read("weight, kg;height, m\n70,5;1,80\n80,5;1,75\n66,1;1,60\n")
     assert table.iloc[0].to_dict() == {"weight, kg": "70.5", "height, m": "1.80"}
+
+
+def test_tabs_in_quoted_cells_are_not_the_separator(read):
+    for end in range(4):
+        text = "n,text\n" + '1,"a\tb\tc"\n' * 2100 + "\n" * 3 * end
+        assert read(text)[0].shape == (2100, 2)
 
 
 def test_doubtful_splitting_is_reported(read):
@@ -338,6 +349,7 @@ def test_quotation_marks_tell_r_s_gaps_from_namibia(read):
         assert table["land"].fillna("gap").tolist() == ["NA", "ZA", "gap", "BW"]
         assert table["state"].isna().tolist() == [False, True, True, False]
     assert read('"land","x"\nNA,1\nZA,2\nBW,7\n')[0]["land"][0] == "NA"
+    assert read('"ward"\n"a"\nNA\n"b"\n')[0]["ward"].isna().tolist() == [False, True, False]
     assert read("ion,x\nNa,1\nK,NA\nCl,7\n")[0]["ion"][0] == "Na"
 
 
@@ -459,6 +471,8 @@ def test_a_second_header_above_text_is_refused(read, rows):
     )
     with pytest.raises(TableError, match=r"line 2(, 3)?: .* second header row"):
         read(f"Q1,Q2,Q3\n{rows}\n{answers}")
+    with pytest.raises(TableError, match="second header row"):
+        read(f"A survey\nQ1,Q2,Q3\n,Response,\n{answers}", header_row=2)
 
 
 def test_every_problem_is_named_at_once(read):
