@@ -98,7 +98,7 @@ def further_rows(body: pd.DataFrame, surely: bool) -> dict[int, str]:
         if any(map(is_number, words)) or _has_common_answer(row, cases):
             break
         if len(words) < 2:
-            alone = words if 1 in (len(numeric), row.count()) else []
+            alone = words if 1 in (len(numeric), len(_texts(row))) else []
             words = _rule(row, body) or alone or _unlike(row, cases)
             if surely:
                 words = list(filter(_SURVEY_LABEL.fullmatch, words))

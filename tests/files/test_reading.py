@@ -89,7 +89,7 @@ def test_another_encoding_is_named_not_guessed(read):
         ("a,b\n", "holds no table"),
         (CLEAN.partition("\n")[2], "line 1: '007' looks like data"),
         (CLEAN.replace("007", ",,EUR,%\n007"), "line 2: 'EUR' stands above"),
-        (CLEAN.replace("007", ",,$,\n007"), "line 2: '.' stands above"),
+        (CLEAN.replace("007", ",,$,-\n007"), "line 2: '.' stands above"),
         ("".join(f"On {c}, b, c, d\n" for c in "abcdef") + CLEAN, "start only under line 7"),
         (CLEAN.replace("007", "Total,,1,2\n007"), "line 2: 'Total' looks like a row of totals"),
         ('a,b\n"4,6",0.5\n7,1.5\n', "'a': 4,6 may be a list"),
