@@ -1,5 +1,6 @@
 """The driver: it owns the compiled loop, the chains and their thinning."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -161,10 +162,10 @@ class Chains:
         return replace(self, states=states, record=record, done=done)
 
     def _start(self, team: list[int]) -> State:
-        rngs = (np.random.default_rng([self.seed, chain]) for chain in team)
-        return self.layout.place_states(
-            [start_state(rng, self.cells, self.options) for rng in rngs]
-        )
+        def start(chain: int) -> State:
+            return start_state(np.random.default_rng([self.seed, chain]), self.cells, self.options)
+
+        return self.layout.place_states(Crew().map(start, team))
 
     def _words(self, team: list[int]) -> UInt32[Array, "chain 2"]:
         return self.layout.place(np.array([key_words(self.seed, chain) for chain in team]), jax.P())
@@ -179,18 +180,26 @@ class Chains:
         kept = -(-max(FEWEST_KEPT, KEPT_CELLS // filled) // self.options.chains)
         keep = np.arange(stage.draws)[::-1] % max(1, self.draws_after(stage) // kept) == 0
         size = max(1, BATCH_CELLS // filled) if recorder.is_brief else 1
-        records = []
-        for batch in np.split(np.arange(stage.draws), range(size, stage.draws, size)):
-            glimpses = []
-            for i in batch.tolist():
-                target = self.done + stage.warmup + stage.sweeps * (i + 1) // stage.draws
-                while now < target:
-                    step = min(longest, target - now)
-                    state = jax.block_until_ready(advance(words, state, *data, now, now + step))
-                    now += step
-                    crew.tick(step * len(team))
-                glimpses.append(recorder.glimpse(state, keep[i]))
-            records.append(recorder.record(glimpses, keep[batch]))
+
+        def batches() -> Iterator[tuple[list[Any], np.ndarray]]:
+            nonlocal state, now
+            for batch in np.split(np.arange(stage.draws), range(size, stage.draws, size)):
+                glimpses = []
+                for i in batch.tolist():
+                    target = self.done + stage.warmup + stage.sweeps * (i + 1) // stage.draws
+                    while now < target:
+                        step = min(longest, target - now)
+                        state = jax.block_until_ready(advance(words, state, *data, now, now + step))
+                        now += step
+                        crew.tick(step * len(team))
+                    glimpses.append(recorder.glimpse(state, bool(keep[i])))
+                yield glimpses, keep[batch]
+
+        # Beside a GPU the cores are idle, so they decode draws while it goes on. Processes
+        # exchange theirs as they decode, which must happen in order.
+        in_turn = self.layout.on_cpu or self.layout.spans_processes
+        decode: Any = map if in_turn else crew.map
+        records = list(decode(lambda batch: recorder.record(*batch), batches()))
         return state, _join(records, 1)
 
 

@@ -20,7 +20,7 @@ from gmcjax.gmc.gibbs.state import Cells, Parameters, Rows
 from gmcjax.gmc.gibbs.sweep import Model, draw_rows
 from gmcjax.gmc.gibbs.warps import GRID, rewarp
 from gmcjax.gmc.layout import cells_in_blocks, from_blocks
-from gmcjax.numerics.compiling import quick_jit, settle
+from gmcjax.numerics.compiling import on_cpu, quick_jit, settle
 from gmcjax.numerics.draws import (
     Key,
     log_normal_mass,
@@ -33,6 +33,7 @@ from gmcjax.numerics.linalg import invert
 from gmcjax.parallel import Crew
 
 ROWS = 64  # In every call, so that any number of rows shares one compiled program.
+ROWS_ON_GPU = 2048
 PARTICLES = 8  # For each component. Each grouping adds as many again, and as much polish.
 POLISH = 8
 
@@ -52,15 +53,15 @@ def draw_given(
     key: Key, cells: Cells, parameters: Parameters, crew: Crew
 ) -> tuple[Float[np.ndarray, "latent row"], Int[np.ndarray, "grouping row"]]:
     """Draw u and the groups for cells that are not in blocks."""
-    n, drawn = len(cells.present), []
-    blocks = cells_in_blocks(cells, (-(-n // ROWS), ROWS))
+    n, drawn, length = len(cells.present), [], ROWS if on_cpu() else ROWS_ON_GPU
+    blocks = cells_in_blocks(cells, (-(-n // length), length))
     with jax.enable_x64(False):
         placed = jax.device_put(parameters)
         for b, block in enumerate(map(Cells._make, zip(*blocks, strict=True))):
             order, steps = _tightest_first(block), int((~block.gaps).sum(0).max())
             rows = _draw_block(key, b, block, order, order.argsort(0), steps, placed)
             drawn.append(jax.tree.map(np.asarray, rows))
-            crew.tick(min(ROWS, n - b * ROWS))
+            crew.tick(min(length, n - b * length))
     rows = jax.tree.map(lambda *parts: from_blocks(np.stack(parts), n), *drawn)
     return rows.u, rows.group
 

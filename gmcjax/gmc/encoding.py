@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -13,8 +13,10 @@ from gmcjax.gmc.gibbs.warps import GRID, rewarp
 from gmcjax.gmc.implied import LatentMixture
 from gmcjax.gmc.lookups import choose_groupings
 from gmcjax.gmc.margins import UNADJUSTED, Margin, Scale
+from gmcjax.parallel import Crew
 
 Matrix = Float[np.ndarray, "row column"]
+THREADED_ROWS = 2**15  # Fewer are placed before a thread has started.
 MOST_TRACED = 13  # Of a nominal column's levels.
 
 
@@ -94,7 +96,9 @@ class Encoding:
         """Return the cells, not yet in blocks. One draw's `law` places values out of range."""
         n, d = len(low), len(self.owner)
         bounds = np.tile(np.array([-FAR, FAR], np.float32)[:, None, None], (1, d, n))
-        for i, (j, margin) in enumerate(self.margins.items()):
+
+        def place(item: tuple[int, tuple[int, Margin]]) -> None:
+            i, (j, margin) = item
             adjustment = law.adjustment(i) if law else UNADJUSTED
             scores = np.array(
                 margin.to_scores(low[:, j], high[:, j], adjustment if adjust else UNADJUSTED)
@@ -102,6 +106,9 @@ class Encoding:
             if not adjust:
                 scores = adjustment.unadjust(scores)
             bounds[:, i] = np.clip(scores, -FAR, FAR)
+
+        each: Any = Crew().map if n >= THREADED_ROWS else map
+        list(each(place, enumerate(self.margins.items())))
         outcome = np.zeros((d, n), np.int8)
         owns = self.owner == np.array(list(self.choices), int)[:, None]
         for own, (j, (levels,)) in zip(owns, self.choices.items(), strict=True):

@@ -55,6 +55,9 @@ def quick_jit(function: Callable[..., Any], brief: bool = False) -> Callable[...
                 options["xla_cpu_use_fusion_emitters"] = False
                 skipped.append("cse_barrier_expander")
             options["xla_disable_hlo_passes"] = ",".join(skipped)
+        elif current_device().platform == "gpu":
+            # Sums by group would otherwise add in no fixed order, and a seed would not repeat.
+            options["xla_gpu_exclude_nondeterministic_ops"] = True
         return jax.jit(function, compiler_options=options)
 
     return wraps(function)(lambda *arguments: jitted(on_cpu())(*arguments))

@@ -72,7 +72,8 @@ def test_sums_over_members_follow_a_move_of_the_means(k):
     rng = np.random.default_rng(0)
     eta, mean, move = (rng.normal(size=shape).astype("f4") for shape in [(k, 9), (3, k), (3, k)])
     label = np.arange(9) % 4 - 1
-    scatter = mixture.sum_members(eta, label, mean).scatter_after(move)
+    with jax.default_matmul_precision("highest"):  # As in a sweep.
+        scatter = mixture.sum_members(eta, label, mean).scatter_after(move)
     for h, own in enumerate(scatter):
         e = eta.T[label == h] - mean[h] - move[h]
         assert np.allclose(own, e.T @ e, atol=1e-4)
