@@ -23,6 +23,7 @@ WIDEST_SCORE = 8.0
 POWERS = (1, 0.5, 0.25, 0)
 FEWEST_FOR_POWER = 20  # Distinct values.
 PROBES = 24  # Quantiles of a column's outer half that set the slope of its tail.
+WILD = 2.0  # A tail may steepen by this factor before its extreme counts as wild.
 
 
 class Adjustment(NamedTuple):
@@ -78,6 +79,7 @@ class Tail(NamedTuple):
     heights: Vector
     origin: float = 0.0
     power: float = 1.0  # At 1 the heights are the values.
+    excess: float = 0.0  # How far a wild extreme lies past the last height. It sets no slope.
 
     def extend(self, score: Numbers, adjustment: Adjustment, draw: np.ndarray) -> Numbers:
         """Return the values at `score`, each row of which belongs to a `draw`."""
@@ -86,7 +88,20 @@ class Tail(NamedTuple):
         slope = centred @ (self.heights - self.heights.mean()) / (centred**2).sum(1).clip(1e-12)
         depth = adjustment.at(draw).adjust(score) - probes[draw, -1:]
         height = self.heights[-1] + (slope * adjustment.stretch[:, self.end])[draw, None] * depth
-        return height if self.power == 1 else self.origin + inv_boxcox(height, self.power)
+        value = height if self.power == 1 else self.origin + inv_boxcox(height, self.power)
+        # The excess grows a little, or draws would pile up at the wild value and give it away.
+        return value + self.excess * (1 + np.abs(depth) / 2)
+
+    def tamed(self) -> "Tail":
+        """Return the tail with its outer heights held to a multiple of the inner ones' slope."""
+        rise, run = self.heights - self.heights[0], self.probes - self.probes[0]
+        most = WILD * rise[3 * PROBES // 4] / run[3 * PROBES // 4] * run
+        if not most[-1] or abs(rise[-1]) <= abs(most[-1]):
+            return self
+        heights = self.heights[0] + np.where(np.abs(rise) > np.abs(most), most, rise)
+        ends = np.array([heights[-1], self.heights[-1]])
+        held, wild = ends if self.power == 1 else inv_boxcox(ends, self.power)
+        return self._replace(heights=heights, excess=wild - held)
 
     def locate(self, value: Vector, adjustment: Adjustment) -> Vector:
         """Return the scores of values under one draw."""
@@ -233,7 +248,7 @@ class Margin:
         shares = np.linspace(start, stop, 4 * PROBES + 2)[1:-1]
         body = np.interp(ndtri(shares), self.scores, self.values) - origin
         if not np.isfinite(origin) or min(body[0], heights.min() - origin) <= 0 or not np.ptp(body):
-            return Tail(end, probes, heights)
+            return Tail(end, probes, heights).tamed()
         even = ndtri((shares - zeros) / (1 - zeros))
         misfit = {p: 1 - np.corrcoef(even, boxcox(body / body[-1], p))[0, 1] for p in POWERS}
         if end:  # A long upper tail needs clear evidence.
@@ -243,7 +258,8 @@ class Margin:
             reach = probes[-1] - (heights[-1] - origin) / np.polyfit(probes, heights, 1)[0]
             power = int(misfit[1] <= misfit[0] and ndtr(reach) <= 0.02 * ndtr(probes[-1]))
         heights = heights if power == 1 else boxcox(heights - origin, power)
-        return Tail(end, probes, heights, origin, power)
+        tail = Tail(end, probes, heights, origin, power)
+        return tail.tamed() if end or power == 1 else tail
 
 
 def _tapers(counts: Vector, end: int, whole: bool) -> bool:

@@ -83,3 +83,16 @@ def test_a_threshold_between_counts_is_the_lower_count():
     values = np.repeat([0.0, 1, 2, 3], 25)
     margin = Margin.learn(values, values, Scale(0, step=1, whole=True))
     assert np.allclose(margin.observed(np.array([-0.5, 0, 1.9, 2.5, 7])), [0, 0.25, 0.5, 0.75, 1])
+
+
+@pytest.mark.parametrize(("rows", "wild"), [(40, 1), (300, 1), (300, 3)])
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("law", [stats.lognorm(0.5), stats.norm(0, 1)])
+def test_wild_values_neither_stretch_the_tail_nor_pile_up(law, sign, rows, wild):
+    values = law.ppf((np.arange(rows) + 0.5) / rows)
+    values[-wild:] = 2000 * np.arange(1, wild + 1) / wild
+    values *= sign
+    scale = Scale(0) if values.min() > 0 else Scale()
+    drawn = quantiles(Margin.learn(values, values, scale), SCORES)
+    assert drawn.mean() == pytest.approx(values.mean(), rel=0.15) and abs(drawn).max() < 4000
+    assert (abs(drawn - sign * 2000) < 20).mean() < 0.1 / rows
