@@ -37,10 +37,7 @@ def read_fitted(where: str, result: Any) -> Estimates:
     # A subclass within statsmodels may change what its parent's attributes mean.
     if kinds and kinds[0] in READERS:
         return READERS[kinds[0]](fit)
-    from_statsmodels = kinds or _statsmodels_classes(getattr(fit, "model", None))
-    if from_statsmodels or not (hasattr(result, "params") and hasattr(result, "bse")):
-        raise GmcjaxError(f"{refusal}, which cannot be pooled. {REMEDY}")
-    return Estimates(result.params, _spread(result), _residual_df(result))
+    raise GmcjaxError(f"{refusal}, which cannot be pooled. {REMEDY}")
 
 
 def _unwrapped(result: Any) -> Any:

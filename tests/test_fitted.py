@@ -231,9 +231,10 @@ def test_a_subclass_keeps_its_own_standard_errors():
     assert pool([fit] * 2)["se"].tolist() == [3, 4]
 
 
-def test_stated_params_and_bse_are_taken_at_their_word():
+def test_an_unknown_class_is_not_guessed_at():
     stated = SimpleNamespace(params={"a": 1.0}, bse={"a": 2.0}, df_resid=9)
-    assert pool([stated] * 2).equals(pool([({"a": 1}, 4)] * 2, df_complete=9))
+    with pytest.raises(GmcjaxError, match=r"SimpleNamespace.*\(estimate, variance\)"):
+        pool([stated] * 2)
 
 
 @pytest.mark.parametrize(
