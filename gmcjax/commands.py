@@ -96,8 +96,13 @@ def synthesize(arguments: Namespace) -> None:
         fitted = _fit_mixture(arguments, table, spec, seed := _seed(arguments))
     width = len(fitted.kinds) if hasattr(fitted, "kinds") else len(fitted.diagnose().table)
     chunks = fitted.simulate_chunks(rows, seed, rows=_chunk_rows(rows, width))
-    if hasattr(fitted, "kinds") and (left := fitted.kinds["kind"] == "ignore").any():
-        say(f"Left out, as they are not modelled: {listing(left.index[left], most=20)}.")
+    if hasattr(fitted, "kinds"):
+        fitted = fitted.shareable()
+        if fitted.entities:
+            say(f"The rows belong to new entities, not to any real {listing(fitted.entities)}.")
+        kept = fitted.simulate(1, seed).columns
+        if left := [c.label for c in fitted.schema.columns if c.name not in kept]:
+            say(f"Left out, as they are not modelled or not shareable: {listing(left, most=20)}.")
     _write_rows(_typed(chunks, fitted, arguments), rows, arguments.output)
 
 

@@ -51,6 +51,8 @@ def write_report(fit: Any, path: PathLike, title: str = "fit", seed: int | None 
 
 
 def _sections(fit: Any, seed: int) -> Iterator[str]:
+    if getattr(fit, "entities", None):  # Plots of real rows would show each entity's own values.
+        fit = fit.shareable()
     verdict = fit.diagnose()
     if hasattr(fit, "sweeps"):
         more = 4 * fit.sweeps
@@ -72,7 +74,10 @@ def _mixture_sections(fit: Any, seed: int) -> Iterator[str]:
     yield _heading("Columns", "If a kind is wrong, state the right one in a spec and fit again.")
     kinds = fit.kinds[["kind", "gaps", "filled", "reason", "levels"]]
     yield _table(kinds.assign(filled=kinds["filled"].map({True: "yes", False: "no"})))
-    if fit.table is None:
+    if fit.entities:
+        note = f"The rows belong to entities ({', '.join(fit.entities)}), so none is shown."
+        yield _heading("Gaps and fills", note)
+    elif fit.table is None:
         yield _heading(
             "Gaps and fills",
             "This fit was saved without its rows. To plot them too, save it with --keep-rows "

@@ -26,7 +26,7 @@ class GMCImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     Each gap gets the median of `draws` draws, or the commonest level of a nominal column. That
     suits prediction but understates the spread; `draws=1` gives a plain random draw, and
     `gx.impute` is the tool for inference. `spec`, `chains`, `sweeps` and the dict `options` go to
-    `gx.fit_gmc`, whose result is kept as `fit_`.
+    `gx.fit_gmc`, whose result is kept as `fit_`, without the training rows.
     """
 
     def __init__(
@@ -52,8 +52,8 @@ class GMCImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         table = self._table(X, reset=True)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         options = {"progress": False, "chains": self.chains, "sweeps": self.sweeps}
-        self.fit_ = gx.fit_gmc(table, self.spec, seed=seed, **options | dict(self.options or {}))
-        self._fitted_shape = table.shape
+        fit = gx.fit_gmc(table, self.spec, seed=seed, **options | dict(self.options or {}))
+        self.fit_ = fit.shareable()  # Pipelines are stored and passed around.
         return self
 
     def transform(self, X: Any) -> Any:
@@ -63,19 +63,12 @@ class GMCImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         encoded = schema.encode(table, unseen="gap")
         numbers = np.zeros_like(encoded.low)
         if (rows := (encoded.low < encoded.high).any(1)).any():
-            if self._was_fitted_to(table):  # Then the chains may have kept enough fills.
-                tables = (one[rows] for one in self.fit_.impute(m=self.draws).stream())
-            else:
-                tables = self.fit_.impute(table[rows], m=self.draws, unseen="gap").stream()
+            tables = self.fit_.impute(table[rows], m=self.draws, unseen="gap").stream()
             numbers[rows] = _typical(schema, tables)
         filled = schema.complete(table, numbers)
         if isinstance(X, pd.DataFrame):
             return filled
         return filled.to_numpy(np.result_type(*table.dtypes))
-
-    def _was_fitted_to(self, table: pd.DataFrame) -> bool:
-        fitted = self.fit_.table if table.shape == self._fitted_shape else None
-        return fitted is not None and table.set_axis(fitted.index).equals(fitted)
 
     def _table(self, X: Any, reset: bool) -> pd.DataFrame:
         if isinstance(X, pd.DataFrame):

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pandas as pd
 from pandas.testing import assert_frame_equal
@@ -43,18 +46,14 @@ def test_a_gap_gets_the_median_or_the_commonest_of_its_draws():
     assert filled["town"] in drawn["town"].mode().tolist()
 
 
-def test_the_fitted_table_alone_is_filled_from_the_chains_own_draws():
-    table, fitted = survey(), imputer(draws=5)
-    filled = fitted.fit_transform(table)
-    drawn = [one["income"] for one in fitted.fit_.impute(m=5)]
-    assert filled["income"].tolist() == np.median(drawn, 0).tolist()
-    assert_frame_equal(fitted.transform(table), filled)
-    assert_frame_equal(fitted.transform(table.rename(str)), filled.rename(str))
-    other = table.iloc[::-1].set_axis(table.index)
-    gaps = other["income"].isna()
-    drawn = [one["income"] for one in fitted.fit_.impute(other[other.isna().any(axis=1)], m=5)]
-    expected = pd.concat(drawn, axis=1).median(axis=1)[gaps]
-    assert fitted.transform(other)["income"][gaps].tolist() == expected.tolist()
+def test_a_stored_transformer_holds_no_training_rows_and_fills_alike():
+    table = survey().assign(email=lambda t: [f"p{i}@example.org" for i in range(len(t))])
+    fitted = imputer(draws=5)
+    filled, stored = fitted.fit_transform(table), pickle.dumps(fitted)
+    assert fitted.fit_.table is None and b"example.org" not in stored
+    first = table["income"].dropna().to_numpy(float)[:4]
+    assert first.tobytes() not in stored  # In the table's order; the margin has them sorted.
+    assert_frame_equal(copy.deepcopy(fitted).transform(table), filled)
 
 
 def test_a_censored_cell_is_filled_past_its_limit():

@@ -32,7 +32,7 @@ def read_table(
 
     `missing` lists the texts or codes that mean a gap, and `header_row` counts from 1. Cells to
     which `spec` gives a meaning are left alone. One warning lists what was skipped or
-    reinterpreted. The index of a text file or worksheet is each row's line in it.
+    reinterpreted.
     """
     if decimal not in (None, ".", ","):
         raise GmcjaxError(f"decimal must be '.' or ',', not {decimal!r}.")
@@ -53,7 +53,8 @@ def read_table(
     )
     if notes:
         warnings.warn("\n".join(notes), GmcjaxWarning, stacklevel=2)
-    return table
+    # The command line keeps each row's line for its messages, where pandas counts from 0.
+    return table if input_format_of(Path(path)) == "parquet" else table.reset_index(drop=True)
 
 
 def read_for(

@@ -46,6 +46,8 @@ def fit_gmc(
     - `budget`: the nominal CPU seconds up to which an unconverged run grows. By default up to 8,
       or one doubling if that is more and convergence is near.
     - `components` (up to 32; 1 is the Gaussian copula), `factors`, `groups` and `keep_labels`.
+    - `entities`: the columns that name people or the like, who are kept out of synthetic rows and
+      saved fits. By default they are found.
     - `prior`: "learned", or "published" with its `delta`, `D_0`, `nu_mix` and `kappa_0`.
     - `a_alpha`, `b_alpha`, `a_sigma`, `b_sigma`, `nu`, `a1` and `a2`: hyperparameters.
     """

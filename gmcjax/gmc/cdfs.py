@@ -12,6 +12,7 @@ from scipy.special import ndtr
 from gmcjax.arguments import check_prob, suggest
 from gmcjax.errors import GmcjaxError
 from gmcjax.gmc.margins import Margin, Numbers, Vector
+from gmcjax.parallel import Crew
 from gmcjax.tables.column import Column
 
 if TYPE_CHECKING:
@@ -98,9 +99,11 @@ def _simulated(fit: "GMCFit", column: Column, numbers: Vector) -> Numbers:
     """Simulate the rows that it applies to, enough that their noise adds little to the spread."""
     n = int(np.clip(10 * fit.occupancy()[0, 0].sum(), 2000, 50_000))
     place = [c for c in fit.schema.columns if c.kind != "ignore"].index(column)
+    posterior = replace(fit._posterior, panel=None)
     uncensored, draws = replace(column, censored=None), []
     for seed in range(SIMULATED_DRAWS):
-        cells = fit.simulate(n, seed, draws=1, progress=False).iloc[:, place].dropna()
+        rows = np.concatenate([own for _, own in posterior.simulate(n, 1, seed, True, Crew())])
+        cells = fit.schema.build(rows).iloc[:, place].dropna()
         if len(cells):
             drawn = np.sort(uncensored.read(cells).high)
             draws.append(np.searchsorted(drawn, numbers, "right") / len(drawn))

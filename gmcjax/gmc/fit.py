@@ -1,7 +1,9 @@
 """`GMCFit`: a fitted Gaussian mixture copula, in the terms of its table."""
 
+import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -10,7 +12,7 @@ from jaxtyping import Int
 
 from gmcjax.arguments import listing, resolve_seed, whole_number
 from gmcjax.diagnostics import Diagnosis
-from gmcjax.errors import GmcjaxError
+from gmcjax.errors import GmcjaxError, GmcjaxWarning
 from gmcjax.gmc import quantities, verdict
 from gmcjax.gmc.cdfs import MarginDraws, margin_draws
 from gmcjax.gmc.chains import Chains
@@ -19,6 +21,7 @@ from gmcjax.gmc.options import Options
 from gmcjax.gmc.picking import Fills, kept_fills
 from gmcjax.gmc.posterior import Posterior
 from gmcjax.gmc.products import MOST_TABLES, Imputations
+from gmcjax.gmc.sharing import LABELS_REASON, Sharing, Survey, anonymise, without_values
 from gmcjax.memory import check_memory
 from gmcjax.parallel import Crew
 from gmcjax.results import Draws, Result
@@ -28,6 +31,9 @@ from gmcjax.tables.schema import Schema
 
 if TYPE_CHECKING:
     from gmcjax.gmc.quality import Quality
+
+
+MOST_SURVEYED = 100_000  # Simulated rows.
 
 
 class Training(NamedTuple):
@@ -54,6 +60,7 @@ class GMCFit(Result):
     _verdict: Diagnosis
     _stuck: Sequence[str]
     _training: Training | None
+    _sharing: Sharing | None = None  # None until the fit has been made shareable.
 
     @classmethod
     def of(cls, schema: Schema, table: pd.DataFrame, chains: Chains) -> Self:
@@ -75,6 +82,8 @@ class GMCFit(Result):
     def __repr__(self) -> str:
         rows, chains = self.occupancy()[0, 0].sum(), self.options.chains
         grouped = f"Grouped by {listing(self.groupings)}.\n" if self.groupings else ""
+        if self.entities:
+            grouped += f"Synthetic rows and saved fits hold no real {listing(self.entities)}.\n"
         return (
             f"Gaussian mixture copula fitted to {rows:,} rows: "
             f"{chains} chains of {self.sweeps:,} sweeps, seed {self.seed}.\n"
@@ -92,6 +101,47 @@ class GMCFit(Result):
         return [
             self.schema.modelled[own.column].label for own in self._posterior.encoding.groupings
         ]
+
+    @property
+    def entities(self) -> list[str]:
+        """The columns that name people or the like, each of whom has several rows."""
+        return list(self._sharing.entities) if self._sharing else self._survey.names(self.schema)
+
+    def shareable(self) -> "GMCFit":
+        """Return the fit without its rows, and without anything that points to one entity.
+
+        Synthetic rows, a default saved file and a report all come from this.
+        """
+        return self if self._sharing else self._shareable
+
+    @cached_property
+    def _survey(self) -> Survey:
+        if self._training is not None:
+            return Survey.of(
+                self.schema, self._posterior.encoding, self._training.table, self.options.entities
+            )
+        # A file of format 1 may hold its entities' effects, and no rows to find them in.
+        spans = self._posterior.simulate(min(self._size(None), MOST_SURVEYED), 1, 0, True, Crew())
+        rows = self.schema.build(np.concatenate([numbers for _, numbers in spans]))
+        return Survey.of(self.schema, self._posterior.encoding, rows, None, simulated=True)
+
+    @cached_property
+    def _shareable(self) -> "GMCFit":
+        if not self._survey.entities and not any(self._survey.private):
+            return replace(self, _training=None, _sharing=Sharing())
+        schema, posterior, sharing = anonymise(self.schema, self._posterior, self._survey)
+        every = without_values(self.groups["identified"], self._survey, self.schema)
+        judged = verdict.verdict(every, self.options, self._stuck, self._verdict.notes)
+        groups = {
+            **self.groups,
+            "posterior": quantities.headline(every, judged.table["r_hat"]),
+            "identified": every,
+            "parameters": quantities.raw_parameters(
+                posterior.parameters, posterior.encoding, schema.modelled
+            ),
+        }
+        run = schema, self.options, self.sweeps
+        return GMCFit(groups, self.seed, *run, posterior, judged, self._stuck, None, sharing)
 
     @property
     def table(self) -> pd.DataFrame | None:
@@ -126,6 +176,11 @@ class GMCFit(Result):
             raise GmcjaxError(f"The first argument is for new rows. Write impute(m={new_rows}).")
         m = whole_number("m", m, most=MOST_TABLES)
         seed = self.seed if seed is None else resolve_seed(seed)
+        if new_rows is not None:
+            margins = self._posterior.encoding.margins.items()
+            self.schema.check_new_rows(
+                new_rows, {j: (x.values[0], x.values[-1]) for j, x in margins}
+            )
         table = self._rows("fill them").table if new_rows is None else new_rows
         kept = kept_fills(self._rows("fill them").chains, m, seed) if new_rows is None else None
         drawn = kept or self._fill_anew(table, m, seed, unseen, progress)
@@ -144,6 +199,16 @@ class GMCFit(Result):
         self, table: pd.DataFrame, m: int, seed: int, unseen: str, progress: bool | None
     ) -> list[Fills]:
         low, high, wanted = self.schema.encode(table, unseen)
+        if left := [
+            c.name
+            for c in self.schema.columns
+            if c.reason == LABELS_REASON and c.gaps and np.any(pd.isna(table.get(c.name, 0)))
+        ]:
+            message = (
+                f"Gaps stay unfilled in {listing(left)}, as this fit holds no real labels. "
+                "A fit that is saved with its rows fills them."
+            )
+            warnings.warn(message, GmcjaxWarning, stacklevel=3)
         check_memory(8 * m * int(wanted.sum()), f"{m:,} completed tables", "Ask for a smaller m.")
         if unseen == "refuse":
             refuse_unobserved_levels(self.schema, self._posterior.encoding, low, high)
@@ -167,17 +232,24 @@ class GMCFit(Result):
         They come from `draws` posterior draws; pooled analyses need `draws=1` for each table.
         `given` holds values of some columns, the same for all rows or a DataFrame with one row for
         each. With `adjust=False` ordered columns keep their observed margins, bias and all.
+        The table's `entities` are replaced by new ones, under new labels.
         """
+        if self._sharing is None:
+            return self.shareable().simulate(
+                n, seed, given=given, draws=draws, adjust=adjust, progress=progress
+            )
         n, seed = self._size(n, given), resolve_seed(seed)
         check_memory(24 * n * len(self.schema.columns), f"{n:,} rows", "Use simulate_chunks.")
         if given is None:
             return pd.concat(self._spans(n, seed, draws, adjust, progress))
-        known, draws = given_table(self.schema, given, n), self._check_simulating(draws, adjust)
-        low, high, _ = self.schema.encode(known)
-        refuse_unobserved_levels(self.schema, self._posterior.encoding, low, high)
+        schema = self.schema.without_blanks()
+        known, draws = given_table(schema, given, n), self._check_simulating(draws, adjust)
+        low, high, _ = schema.encode(known)
+        refuse_unobserved_levels(schema, self._posterior.encoding, low, high)
         with Crew("Simulating", "rows", progress) as crew:
             numbers = self._posterior.simulate_given(low, high, draws, seed, adjust, crew)
-        table = with_given(self.schema, numbers.clip(low, high), known)
+        table = with_given(schema, numbers.clip(low, high), known)
+        table = self._sharing.labelled(schema, table, size=1)
         table.attrs["seed"] = seed
         return table
 
@@ -191,7 +263,7 @@ class GMCFit(Result):
         adjust: bool = True,
     ) -> Iterator[pd.DataFrame]:
         """Yield the table of `simulate`, `rows` rows at a time. No value depends on `rows`."""
-        spans = self._spans(self._size(n), resolve_seed(seed), draws, adjust, False)
+        spans = self.shareable()._spans(self._size(n), resolve_seed(seed), draws, adjust, False)
         return recut(spans, whole_number("rows", rows))
 
     def _size(self, n: int | None, given: Any = None) -> int:
@@ -211,12 +283,14 @@ class GMCFit(Result):
     def _spans(
         self, n: int, seed: int, draws: int, adjust: bool, progress: bool | None
     ) -> Iterator[pd.DataFrame]:
-        draws = self._check_simulating(draws, adjust)
+        draws, panel = self._check_simulating(draws, adjust), self._posterior.panel
+        sharing, size = self._sharing or Sharing(), panel.size if panel else 1
 
         def tables() -> Iterator[pd.DataFrame]:
             with Crew("Simulating", "rows", progress) as crew:
                 for span, numbers in self._posterior.simulate(n, draws, seed, adjust, crew):
                     table = self.schema.build(numbers).set_axis(pd.RangeIndex(span))
+                    table = sharing.labelled(self.schema, table, size)
                     table.attrs["seed"] = seed
                     yield table
 
@@ -234,7 +308,8 @@ class GMCFit(Result):
         real = self._rows("compare with them").table if table is None else table
         synthetic = self.simulate(len(real), seed) if synthetic is None else synthetic
         completed = self.impute(table, m=1, seed=seed)[0]
-        return compare(self.schema, real, completed, synthetic, seed)
+        keys = [c.name for c in self.schema.columns if c.label in self.entities]
+        return compare(self.shareable().schema, real, completed, synthetic, keys, seed)
 
     def margin(self, name: Hashable, values: Sequence[Any] | None = None) -> MarginDraws:
         """Return posterior draws of an ordered column's CDF, at `values` or over its range."""
@@ -252,12 +327,14 @@ class GMCFit(Result):
     def save(self, path: PathLike, rows: bool = False) -> None:
         """Write one netCDF file for `gmcjax.load`.
 
-        It holds each column's distinct values and each group's effects, but no rows unless
-        `rows=True`, which the loaded fit needs to fill the same table, or to run on.
+        It holds the `shareable` fit, which has each column's distinct values but no rows. With
+        `rows=True` it holds everything, which the loaded fit needs to run on.
         """
         from gmcjax.gmc.saving import to_saved
 
-        write_fit(path, to_saved(self, self._rows("save them") if rows else None))
+        write_fit(
+            path, to_saved(self, self._rows("save them")) if rows else to_saved(self.shareable())
+        )
 
     def _rows(self, task: str) -> Training:
         if self._training is None:

@@ -10,6 +10,7 @@ import pandas as pd
 from gmcjax.arguments import listing, suggest
 from gmcjax.errors import GmcjaxError, TableError
 from gmcjax.gmc.encoding import Encoding, Matrix
+from gmcjax.gmc.sharing import LABELS_REASON
 from gmcjax.tables.column import put
 from gmcjax.tables.schema import Schema
 
@@ -23,6 +24,11 @@ def given_table(
     names = [column.name for column in schema.columns if column.kind != "ignore"]
     cells = {}
     for name, values in given.items():
+        if any(name == c.name and c.reason == LABELS_REASON for c in schema.columns):
+            raise GmcjaxError(
+                f"given names {name!r}, whose real values are kept out of synthetic rows. Leave "
+                "it out or, if it is a category and names no entities, fit with entities=[]."
+            )
         if name not in names:
             raise GmcjaxError(
                 f"given names {name!r}, which is not modelled. {suggest(name, names)}"

@@ -89,14 +89,28 @@ class LatentMixture(NamedTuple):
         self, rng: np.random.Generator, n: int
     ) -> tuple[Float[np.ndarray, "latent row"], Int[np.ndarray, "grouping row"]]:
         """Draw independent rows under the first draw: u, and the groups."""
-        context = label = rng.choice(len(self.weight[0]), n, p=self.weight[0])
-        (d, k), group = self.loading.shape[1:], np.empty((len(self.groupings), n), int)
+        return self.sample_given(rng, self.draw_labels(rng, n))
+
+    def draw_labels(self, rng: np.random.Generator, n: int) -> Int[np.ndarray, " row"]:
+        return rng.choice(len(self.weight[0]), n, p=self.weight[0])
+
+    def sample_given(
+        self,
+        rng: np.random.Generator,
+        label: Int[np.ndarray, " row"],
+        known: Int[np.ndarray, "grouping row"] | None = None,
+    ) -> tuple[Float[np.ndarray, "latent row"], Int[np.ndarray, "grouping row"]]:
+        """Draw u, and the groups that are not `known` (-1), given the labels."""
+        (d, k), context, n = self.loading.shape[1:], label, len(label)
+        group = np.full((len(self.groupings), n), -1) if known is None else known.copy()
         eta, noise = np.split(rng.standard_normal((k + d, n), np.float32), [k])
         for h in np.unique(label):
             own = np.flatnonzero(label == h)
             eta[:, own] = self.root[0, h] @ eta[:, own]
         for drawn, (_, chance) in zip(group, self.groupings, strict=True):
-            context = drawn[:] = _pick(chance[0], context, rng.random(n))[0]
+            context = drawn[:] = np.where(
+                drawn < 0, _pick(chance[0], context, rng.random(n))[0], drawn
+            )
         u = self.mean[0].T[:, label] + self.loading[0] @ eta + self.noise_sd[0, :, None] * noise
         return u, group
 

@@ -27,7 +27,7 @@ from gmcjax.numerics.draws import GENERATOR, Key
 from gmcjax.spec.learned import parse_learned
 from gmcjax.tables.schema import Schema
 
-RUN_OPTIONS = ("chains", "sweeps", "warmup", "draws", "budget", "keep_labels")
+RUN_OPTIONS = ("chains", "sweeps", "warmup", "draws", "budget", "keep_labels", "entities")
 
 
 class KernelState(NamedTuple):

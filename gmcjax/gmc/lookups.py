@@ -34,7 +34,7 @@ def choose_groupings(
 ) -> list[int]:
     """Return the grouping columns, or the `named` ones, with each beside those it is tied to."""
     step = 1 + low.size // CELLS_SCREENED
-    codes = [_codes(*ends) for ends in zip(low[::step].T, high[::step].T, strict=True)]
+    codes = [codes_of(*ends) for ends in zip(low[::step].T, high[::step].T, strict=True)]
     if named is None:
         sizes = [len(np.unique(x[x == y])) for x, y in zip(low.T, high.T, strict=True)]
         named = _screen(_without_copies(codes), sizes, nominal)
@@ -105,7 +105,7 @@ def _marks_individuals(j: int, codes: Sequence[Codes], sizes: Sequence[int]) -> 
     )
 
 
-def _codes(low: Float[np.ndarray, " row"], high: Float[np.ndarray, " row"]) -> Codes:
+def codes_of(low: Float[np.ndarray, " row"], high: Float[np.ndarray, " row"]) -> Codes:
     codes, exact = np.full(len(low), -1), low == high
     codes[exact] = np.unique(low[exact], return_inverse=True)[1]
     return codes

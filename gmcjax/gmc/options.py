@@ -42,6 +42,7 @@ class Options:
     components: Any = None  # These two are whole numbers once the options are `suited`.
     factors: Any = None
     groups: list[str] | None = None
+    entities: list[str] | None = None
     chains: int = 4
     sweeps: int | None = None
     warmup: int | None = None
@@ -146,6 +147,11 @@ def _checked(name: str, value: Any) -> Any:
             raise GmcjaxError(
                 f"groups must list up to {MOST_GROUPINGS} columns, not {value!r}. Give [] for none."
             )
+        return list(dict.fromkeys(map(name_as_text, names)))
+    if name == "entities":
+        if isinstance(value, bool):
+            raise GmcjaxError(f"entities must list columns, not {value!r}. Give [] for none.")
+        names = list(value) if isinstance(value, list | tuple) else [value]
         return list(dict.fromkeys(map(name_as_text, names)))
     if name == "D_0":
         try:

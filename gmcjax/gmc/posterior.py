@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import jax
@@ -15,6 +15,7 @@ from gmcjax.gmc.encoding import Encoding, Matrix
 from gmcjax.gmc.gibbs.state import Parameters
 from gmcjax.gmc.implied import LatentMixture, bin_cuts, group_laws
 from gmcjax.gmc.margins import Vector
+from gmcjax.gmc.panels import Panel
 from gmcjax.gmc.picking import Fills, spread
 from gmcjax.numerics.draws import new_key
 from gmcjax.parallel import Crew
@@ -32,6 +33,7 @@ Job = tuple[int, Int[np.ndarray, " row"]]  # A draw's position, and rows.
 class Posterior:
     encoding: Encoding
     parameters: Parameters  # NumPy arrays, with leading axes (chain, draw).
+    panel: Panel | None = None  # If synthetic rows come in entities.
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -61,7 +63,7 @@ class Posterior:
         margins = self.encoding.margins
         matrix, pairs = np.eye(len(margins)), np.array(np.triu_indices(len(margins), 1))
         if pairs.size and self.encoding.groupings:
-            spans = self.simulate(CORRELATED_ROWS, 100, seed, True, Crew())
+            spans = replace(self, panel=None).simulate(CORRELATED_ROWS, 100, seed, True, Crew())
             numbers = np.concatenate([own[:, list(margins)] for _, own in spans])
             steps = np.array([margin.scale.step for margin in margins.values()])
             numbers[:, steps > 0] = np.round(numbers[:, steps > 0] / steps[steps > 0])
@@ -76,22 +78,30 @@ class Posterior:
         self, n: int, draws: int, seed: int, adjust: bool, crew: Crew
     ) -> Iterator[tuple[range, Matrix]]:
         """Yield `n` rows from `draws` posterior draws, in random order, a span at a time."""
-        picked = spread(min(draws, n), self.shape, seed)
+        size = self.panel.size if self.panel else 1
+        picked = spread(min(draws, -(-n // size)), self.shape, seed)
         laws = {draw: self._law_at(draw, adjust) for draw in set(picked)}
 
         def fill(numbers: Matrix, start: int, job: tuple[int, Job]) -> None:
-            index, (draw, rows) = job
-            drawn = laws[draw].sample(np.random.default_rng([seed, start, index + 1]), len(rows))
-            numbers[rows] = self.encoding.decode_rows(*drawn, laws[draw], adjust)
-            crew.tick(len(rows))
+            index, (draw, units) = job
+            rng, law = np.random.default_rng([seed, start, index + 1]), laws[draw]
+            if self.panel is None:
+                numbers[units] = self.encoding.decode_rows(
+                    *law.sample(rng, len(units)), law, adjust
+                )
+            else:
+                rows = (units[:, None] * size + np.arange(size)).ravel()
+                numbers[rows] = self.panel.draw(rng, len(units), self.encoding, law, adjust)
+            crew.tick(min(len(units) * size, n - start - units[0] * size))
 
         crew.plan(n)
-        step = max(CHUNK, SPAN_CELLS // len(self.encoding.columns))
+        step = -(-max(CHUNK, SPAN_CELLS // len(self.encoding.columns)) // size) * size
         for span in (range(n)[start : start + step] for start in range(0, n, step)):
-            numbers = np.empty((len(span), len(self.encoding.columns)), order="F")
-            jobs = _share_out(len(span), picked, [seed, span.start, 0])
+            units = -(-len(span) // size)
+            numbers = np.empty((units * size, len(self.encoding.columns)), order="F")
+            jobs = _share_out(units, picked, [seed, span.start, 0], max(1, CHUNK // size))
             crew.map(partial(fill, numbers, span.start), enumerate(jobs))
-            yield span, numbers
+            yield span, numbers[: len(span)]
 
     def simulate_given(
         self, low: Matrix, high: Matrix, draws: int, seed: int, adjust: bool, crew: Crew
@@ -173,12 +183,14 @@ class Posterior:
         crew.map(run, range(len(jobs)))
 
 
-def _share_out(n: int, draws: list[int], seed: list[int]) -> list[Job]:
+def _share_out(n: int, draws: list[int], seed: list[int], most: int = CHUNK) -> list[Job]:
     parts = np.array_split(np.random.default_rng(seed).permutation(n), len(draws))
     return [
-        (d, rows) for d, part in zip(draws, parts, strict=True) for rows in _chunks(np.sort(part))
+        (d, rows)
+        for d, part in zip(draws, parts, strict=True)
+        for rows in _chunks(np.sort(part), most)
     ]
 
 
-def _chunks(rows: Int[np.ndarray, " row"]) -> list[Int[np.ndarray, " row"]]:
-    return [rows[start : start + CHUNK] for start in range(0, len(rows), CHUNK)]
+def _chunks(rows: Int[np.ndarray, " row"], most: int = CHUNK) -> list[Int[np.ndarray, " row"]]:
+    return [rows[start : start + most] for start in range(0, len(rows), most)]

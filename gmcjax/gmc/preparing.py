@@ -36,6 +36,12 @@ def prepare(
 ) -> Chains:
     """Return chains that have not yet started, or refuse a table that they cannot run on."""
     chosen = _devices(devices)
+    labels = [column.label for column in schema.columns]
+    for name in options.entities or ():
+        if name not in labels:
+            raise GmcjaxError(
+                f"entities names {name!r}, which is no column. {suggest(name, labels)}"
+            )
     low, high, wanted = schema.encode(table)
     if encoding is None:
         scales = [scale_of(column) for column in schema.modelled]

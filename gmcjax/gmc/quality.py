@@ -1,10 +1,12 @@
-"""How closely synthetic rows resemble real ones. This is no measure of privacy."""
+"""How closely synthetic rows resemble real ones, as a whole and one by one."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from scipy.spatial import KDTree
 from scipy.stats import ks_2samp, rankdata
 
@@ -16,8 +18,21 @@ NEIGHBOURS = 15
 MOST_CLASSIFIED = 2000  # Rows of each table.
 MOST_MATCHED = 5000
 MOST_INDICATORS = 20  # For a nominal column's commonest levels.
+MOST_SEARCHED = 50_000  # Real rows, among which the nearest is looked for.
+NEAR = 0.1  # A row is near if this share of unseen rows would come as near.
 
 Features = Float[np.ndarray, "row feature"]
+
+
+class Disclosure(NamedTuple):
+    """The shares of rows that lie very near a real row, by ranks and levels.
+
+    `unseen` is that of real rows which the fit has not seen: each real row is measured against the
+    others, less those of its own entity. A `synthetic` share well above it gives people away.
+    """
+
+    synthetic: float
+    unseen: float
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,6 +45,7 @@ class Quality:
     `copied`: the share of synthetic rows that equal a real row in all its observed cells.
     `repeated`: the share of real rows that equal another real row, which is what chance gives.
     These two look up 5,000 rows at most, among the real rows that are at least half observed.
+    `disclosure`: how often synthetic rows come very near a real row, against unseen real rows.
     """
 
     margins: pd.Series
@@ -37,6 +53,7 @@ class Quality:
     classifier_auc: float
     copied: float
     repeated: float
+    disclosure: Disclosure
 
     def __repr__(self) -> str:
         gaps = {"Margins": self.margins, "Pairwise associations": self.association}
@@ -52,14 +69,23 @@ class Quality:
                 f"A classifier tells real from synthetic rows with an AUC of "
                 f"{self.classifier_auc:.3f} (0.5 is guessing).",
                 f"{self.copied:.1%} of synthetic rows equal a real row, and {self.repeated:.1%} of "
-                "real rows equal another one. This is no guarantee of privacy.",
+                "real rows equal another one.",
+                f"Disclosure: {self.disclosure.synthetic:.1%} of synthetic rows lie very near a "
+                f"real row, as {self.disclosure.unseen:.1%} of unseen real rows would. "
+                "This is no guarantee of privacy.",
             ]
         )
 
 
 def compare(
-    schema: Schema, real: pd.DataFrame, completed: pd.DataFrame, synthetic: pd.DataFrame, seed: int
+    schema: Schema,
+    real: pd.DataFrame,
+    completed: pd.DataFrame,
+    synthetic: pd.DataFrame,
+    keys: Sequence[Hashable],
+    seed: int,
 ) -> Quality:
+    """`keys` are the columns that name the real rows' entities."""
     columns = schema.modelled
     original, *tables = (_numbers(schema, table) for table in (real, completed, synthetic))
     if min(map(len, tables)) <= NEIGHBOURS:
@@ -94,7 +120,42 @@ def compare(
         _auc(np.hstack(features), is_real, rng),
         share_matched(tables[1], themselves=False),
         share_matched(tables[0], themselves=True),
+        _disclosure(np.hstack(features), is_real, _entity_codes(completed, keys), rng),
     )
+
+
+def _entity_codes(table: pd.DataFrame, keys: Sequence[Hashable]) -> Int[np.ndarray, " row"]:
+    """Number the rows' entities by the key that has most. Without one, each row is its own."""
+    rows = np.arange(len(table))
+    codes = (pd.factorize(table[key])[0] for key in keys if key in table)
+    finest = max(codes, key=np.max, default=rows)
+    return np.where(finest < 0, -1 - rows, finest)
+
+
+def _disclosure(
+    features: Features,
+    is_real: Bool[np.ndarray, " row"],
+    entity: Int[np.ndarray, " real"],
+    rng: np.random.Generator,
+) -> Disclosure:
+    searched = rng.permutation(len(entity))[:MOST_SEARCHED]
+    real, entity = features[is_real][searched], entity[searched]
+    squares = (real**2).sum(1)
+
+    def nearest(rows: Features) -> Float[np.ndarray, " row"]:
+        """Row i passes over the entity of real row i, so that both kinds have as many to meet."""
+        found = []
+        for part in np.array_split(np.arange(len(rows)), -(-len(rows) // 100)):
+            distances = squares - 2 * rows[part] @ real.T + (rows[part] ** 2).sum(1)[:, None]
+            found.append(
+                np.where(entity[part % len(real), None] == entity, np.inf, distances).min(1)
+            )
+        return np.concatenate(found)
+
+    unseen = nearest(real[:MOST_CLASSIFIED])
+    synthetic = nearest(rng.permutation(features[~is_real])[:MOST_CLASSIFIED])
+    near = np.quantile(unseen, NEAR, method="lower") + 1e-9
+    return Disclosure(float((synthetic <= near).mean()), float((unseen <= near).mean()))
 
 
 def _matches(

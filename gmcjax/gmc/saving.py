@@ -11,9 +11,11 @@ from gmcjax.gmc.fit import GMCFit, Training
 from gmcjax.gmc.gibbs.state import Rows, State
 from gmcjax.gmc.margins import Margin
 from gmcjax.gmc.options import Options
+from gmcjax.gmc.panels import Panel
 from gmcjax.gmc.posterior import Posterior
 from gmcjax.gmc.preparing import prepare, scale_of
 from gmcjax.gmc.record import Record
+from gmcjax.gmc.sharing import Sharing
 from gmcjax.results import Draws
 from gmcjax.storage import Saved, as_arrays, as_dataset
 from gmcjax.tables.packing import pack, unpack
@@ -22,8 +24,8 @@ from gmcjax.tables.schema import Schema
 TRACE_GROUPS = ("posterior", "identified", "parameters", "clustering")
 
 
-def to_saved(fit: GMCFit, training: Training | None) -> Saved:
-    encoding = fit._posterior.encoding
+def to_saved(fit: GMCFit, training: Training | None = None) -> Saved:
+    encoding, panel = fit._posterior.encoding, fit._posterior.panel
     columns = encoding.columns
     corners = [
         np.array([c.scores, c.values] if isinstance(c, Margin) else [c.levels] * 2, float)
@@ -39,6 +41,8 @@ def to_saved(fit: GMCFit, training: Training | None) -> Saved:
         "groupings": [own.column for own in encoding.groupings],
         "stuck": list(fit._stuck),
         "notes": list(fit.diagnose().notes),
+        "sharing": fit._sharing,
+        "panel": panel and panel._replace(within=panel.within.tolist()),
     }
     groups = {name: fit.groups[name].to_dataset() for name in TRACE_GROUPS}
     values = {f"groups_{own.column}": own.values for own in encoding.groupings}
@@ -63,7 +67,12 @@ def from_saved(saved: Saved) -> GMCFit:
     )
     groupings = tuple(Grouping(j, margins[f"groups_{j}"]) for j in settings["groupings"])
     parameters = quantities.to_parameters(groups["parameters"].values)
-    posterior = Posterior(Encoding(tuple(columns), groupings), parameters)
+    sharing, panel = settings.get("sharing"), settings.get("panel")  # Format 1 has neither.
+    sharing, panel = (
+        sharing and Sharing(*sharing),
+        panel and Panel(panel[0], panel[1], np.array(panel[2])),
+    )
+    posterior = Posterior(Encoding(tuple(columns), groupings), parameters, panel)
     training, seed, sweeps, stuck = None, settings["seed"], settings["sweeps"], settings["stuck"]
     if "table" in saved.groups:
         table = unpack(as_arrays(saved.groups["table"]))
@@ -75,7 +84,9 @@ def from_saved(saved: Saved) -> GMCFit:
         )
         training = Training(table, chains)
     judged = verdict.verdict(groups["identified"], options, stuck, settings["notes"])
-    return GMCFit(groups, seed, schema, options, sweeps, posterior, judged, stuck, training)
+    return GMCFit(
+        groups, seed, schema, options, sweeps, posterior, judged, stuck, training, sharing
+    )
 
 
 def _chain_arrays(chains: Chains) -> dict[str, np.ndarray]:

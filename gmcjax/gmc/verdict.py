@@ -82,7 +82,7 @@ def notes(chains: Chains, columns: Sequence[Column]) -> Iterator[str]:
     known[[own.column for own in chains.encoding.groupings]] = chains.cells.group >= 0
     known[owners] = ~chains.cells.gaps[first]
     apart = np.argwhere(np.triu(known @ known.T == 0))
-    if pairs := [f"{columns[a].label} ~ {columns[b].label}" for a, b in apart]:
+    if pairs := [f"{columns[a].label} ~ {columns[b].label}" for a, b in apart.tolist()]:
         yield (
             f"Some columns are never observed in the same row: {listing(pairs)}. "
             "Given the other columns, their dependence comes from the prior."

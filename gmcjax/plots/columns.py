@@ -107,7 +107,8 @@ def pairs(
 
     Mirrored panels have the same axes. By default this shows five columns, numeric ones first.
     """
-    modelled, rows = fit.schema.modelled, fit.table if table is None else table
+    rows, fit = fit.table if table is None else table, fit.shareable()
+    modelled = fit.schema.modelled
     numeric_first = sorted(range(len(modelled)), key=lambda k: modelled[k].levels is not None)
     chosen = choose(fit, columns, numeric_first[:5], MOST_PAIRED, "no column is modelled")
     n, rng = whole_number("n", n), np.random.default_rng(seed := resolve_seed(seed))

@@ -59,12 +59,13 @@ def about_cells(column: Column, cells: pd.Series, entry: Entry) -> Iterator[str]
     yield from _codes_message(column, found, stated=entry.kind is not None)
 
 
-def about_new_cells(column: Column, cells: pd.Series) -> Iterator[str]:
-    """Yield the doubt about codes in new rows, which may be too few to show a tail."""
+def about_new_cells(column: Column, cells: pd.Series, span: tuple[float, float]) -> Iterator[str]:
+    """Yield the doubt about codes in new rows. The fitted `span` shows a tail where they cannot."""
     if column.notation is None or (column.levels is not None and not column.inferred):
         return
     numbers = _numbers(column, cells)
-    codes = set(_codes(column, numbers))
+    reach = (span[1] - span[0]) / 4
+    codes = {x for x in _codes(column, numbers) if not span[0] - reach <= x <= span[1] + reach}
     if column.notation.scale == "number":
         low, high = (0 if column.low == 0 else -np.inf), np.inf
         if column.levels is not None:

@@ -131,6 +131,21 @@ def looks_serial(label: str, cells: Numbers) -> bool:
     return bool(tidy and digits >= 7 and full_length == 1)
 
 
+def could_be_keys(label: str, values: Numbers) -> bool:
+    """Tell whether the distinct values of a column that repeats could be the numbers of people.
+
+    Measurements would tie where numbers lie densely, and long ones would not spread evenly.
+    """
+    words, count = _words(label), len(values)
+    if _TIME.fullmatch(words) or _AMOUNT.fullmatch(words) or _BIRTH.fullmatch(words):
+        return False
+    if count < 2 or (values != np.round(values)).any() or _are_timestamps(values):
+        return False
+    uneven = np.abs((values - values[0]) / np.ptp(values) - np.linspace(0, 1, count)).max()
+    long = values[0] >= 1e4 and values[-1] < 10 * values[0] and (values % 100 > 0).any()
+    return bool(count**2 >= 6 * np.ptp(values) or (long and uneven < 2 / count**0.5))
+
+
 def share_a_prefix(cells: Numbers) -> bool:
     """Tell long numbers that differ only in their last digits, which no measurements do."""
     numbers = cells[np.isfinite(cells)]

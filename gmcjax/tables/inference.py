@@ -174,7 +174,7 @@ def _notation(column: Column, values: list[Any], entry: Entry, numeric: bool) ->
     if numeric or not texts:
         return notation
     # A few stray texts among many numbers are mistakes, which reading the column then names.
-    strays = np.isnan(notation.read_values(texts)[:, 0]).sum()
+    strays = int(np.isnan(notation.read_values(texts)[:, 0]).sum())
     mistakes = column.inferred and len(values) >= max(5 * strays, 8)
     mistakes &= not any(isinstance(value, str) and value in texts for value in entry.valid)
     if strays and not (mistakes and not identifiers.named_as_code(column.label)):

@@ -97,10 +97,13 @@ class Schema:
             warnings.warn(caution, GmcjaxWarning, stacklevel=2)
         return schema
 
-    def check_new_rows(self, table: pd.DataFrame) -> None:
-        """Refuse rows, other than the fitted ones, that hold codes for no answer."""
-        cells = ((self.columns[j], table.iloc[:, k]) for j, k in self._places(table).items())
-        doubts.refuse([problem for pair in cells for problem in doubts.about_new_cells(*pair)])
+    def check_new_rows(self, table: pd.DataFrame, spans: Mapping[int, tuple[float, float]]) -> None:
+        """Refuse new rows with codes for no answer, given the ordered columns' fitted spans."""
+        places, problems = self._places(table), list[str]()
+        for k, span in spans.items():
+            column, cells = self.modelled[k], table.iloc[:, places[self._modelled[k]]]
+            problems += doubts.about_new_cells(column, cells, span)
+        doubts.refuse(problems)
 
     def without_blanks(self) -> "Schema":
         """Return the schema for rows in which an empty cell is unknown, whatever `blank` says."""

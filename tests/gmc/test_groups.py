@@ -41,7 +41,7 @@ def holes(pupils):
 
 @pytest.fixture(scope="module")
 def fit(holes):
-    return gx.fit_gmc(holes, seed=0, sweeps=300, components=4)
+    return gx.fit_gmc(holes, seed=0, sweeps=300, components=4, entities=[])
 
 
 def residuals(table):

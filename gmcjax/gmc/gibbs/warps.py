@@ -97,7 +97,8 @@ def draw_knots(
     rise = jnp.where(is_rise, terms, 1)
     quadratic = sums.xx + np.diag(~is_rise)
     linear = sums.rx + jnp.where(is_rise, SLOPE_SHAPE / STEP, terms)
-    power = is_rise * (sums.cells + SLOPE_SHAPE - 1)  # Each cell adds its slope, as the Jacobian.
+    # Each cell adds its slope, as the Jacobian.
+    power = jnp.asarray(is_rise * (sums.cells + SLOPE_SHAPE - 1))
 
     tril = cholesky(quadratic + diagonal(power / rise**2))
     whiten = invert(tril)
