@@ -102,7 +102,7 @@ def synthesize(arguments: Namespace) -> None:
             say(f"The rows belong to new entities, not to any real {listing(fitted.entities)}.")
         kept = fitted.simulate(1, seed).columns
         if left := [c.label for c in fitted.schema.columns if c.name not in kept]:
-            say(f"Left out, as they are not modelled or not shareable: {listing(left, most=20)}.")
+            say(f"Left out, as they are private or not modelled: {listing(left, most=20)}.")
     _write_rows(_typed(chunks, fitted, arguments), rows, arguments.output)
 
 

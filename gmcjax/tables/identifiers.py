@@ -139,7 +139,7 @@ def could_be_keys(label: str, values: Numbers) -> bool:
     words, count = _words(label), len(values)
     if _TIME.fullmatch(words) or _AMOUNT.fullmatch(words) or _BIRTH.fullmatch(words):
         return False
-    if count < 2 or (values != np.round(values)).any() or _are_timestamps(values):
+    if count < 2 or not np.ptp(values) or (values != np.round(values)).any() or _are_timestamps(values):
         return False
     uneven = np.abs((values - values[0]) / np.ptp(values) - np.linspace(0, 1, count)).max()
     long = values[0] >= 1e4 and values[-1] < 10 * values[0] and (values % 100 > 0).any()

@@ -34,7 +34,7 @@ def test_a_messy_sheet_comes_back_typed(messy):
 def test_every_stray_word_is_named_at_once(messy):
     with pytest.warns(gx.GmcjaxWarning):
         table = gx.read_table(messy)
-    with pytest.raises(gx.TableError, match=r"line 6 .*'refused', 'lost'.*--missing"):
+    with pytest.raises(gx.TableError, match=r"row 2 .*'refused', 'lost'.*--missing"):
         Schema.infer(table)
 
 

@@ -20,7 +20,7 @@ def found(table, stated=None):
     return ["+".join(table.columns[list(own.key)]) + "*" * own.labelled for own in entities]
 
 
-@pytest.mark.filterwarnings("ignore:Gaps stay unfilled")
+@pytest.mark.filterwarnings("ignore:Gaps stay unfilled", "ignore:Nothing is observed")
 @pytest.mark.parametrize(("people", "visits"), [(6, 40), (12, 30), (120, 8), (450, 2), (900, 3)])
 @pytest.mark.parametrize("seed", range(2))
 def test_a_panel_is_found_under_any_key_or_none(seed, people, visits):
