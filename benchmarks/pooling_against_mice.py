@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
 
-from gmcjax import pooling
+from gmcjax.inference import pooling
 
 R_PROGRAM = """
 suppressMessages(library(mice))

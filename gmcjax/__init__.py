@@ -14,7 +14,7 @@ _HOMES = {
     "fit_gmc": "gmc.api",
     "impute": "gmc.api",
     "load": "loading",
-    "read_table": "files.api",
+    "read_table": "reading",
 }
 _MODULES = (
     "abc",

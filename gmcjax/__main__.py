@@ -2,6 +2,6 @@
 
 import sys
 
-from gmcjax.cli import main
+from gmcjax.cli.program import main
 
 sys.exit(main())

@@ -5,9 +5,9 @@ from typing import Any
 
 from jax.typing import ArrayLike
 
-from gmcjax.copulas.gaussian import Gaussian
-from gmcjax.copulas.independence import Independence
-from gmcjax.copulas.student_t import StudentT
+from gmcjax.distributions.copulas.gaussian import Gaussian
+from gmcjax.distributions.copulas.independence import Independence
+from gmcjax.distributions.copulas.student_t import StudentT
 from gmcjax.errors import GmcjaxError
 
 Named = Mapping[str, ArrayLike]

@@ -9,9 +9,9 @@ from jax.scipy.stats import multivariate_normal
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from gmcjax.copulas.base import Copula
-from gmcjax.copulas.gaussian import Gaussian
-from gmcjax.copulas.student_t import StudentT
+from gmcjax.distributions.copulas.base import Copula
+from gmcjax.distributions.copulas.gaussian import Gaussian
+from gmcjax.distributions.copulas.student_t import StudentT
 from gmcjax.errors import GmcjaxError
 from gmcjax.numerics.precision import in_float64
 

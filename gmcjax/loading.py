@@ -3,14 +3,15 @@
 from importlib import import_module
 from typing import Any
 
+from gmcjax.atomic import PathLike
 from gmcjax.errors import GmcjaxError
-from gmcjax.storage import PathLike, read_fit
+from gmcjax.inference.storage import read_fit
 
 # By the method that a file names, the module whose `from_saved` rebuilds the result.
 _READERS = {
     "abc": "abc.result",
     "dprob": "dprob.comparison",
-    "draws": "results",
+    "draws": "inference.results",
     "frugal": "frugal.fit",
     "gmc": "gmc.saving",
     "polls": "polls.result",

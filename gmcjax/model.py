@@ -10,6 +10,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from gmcjax.arguments import resolve_seed, suggest, whole_number
+from gmcjax.atomic import PathLike
 from gmcjax.errors import GmcjaxError, GmcjaxWarning, SpecError
 from gmcjax.frugal import faults, frames, likelihood
 from gmcjax.frugal.frames import Effect, Interventions
@@ -20,8 +21,7 @@ from gmcjax.spec.order import lasting_cautions, why_invalid
 from gmcjax.spec.sorts import states_margins
 from gmcjax.spec.stated import parse_stated
 from gmcjax.spec.writing import parsed_model
-from gmcjax.storage import PathLike
-from gmcjax.tables.chunks import CHUNK_ROWS
+from gmcjax.tables.codec.chunks import CHUNK_ROWS
 
 if TYPE_CHECKING:
     from gmcjax.frugal.nuts import NutsRun

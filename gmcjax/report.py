@@ -12,8 +12,8 @@ import matplotlib
 import pandas as pd
 
 from gmcjax import plots
+from gmcjax.atomic import PathLike, replacing
 from gmcjax.plots.canvas import Figure, NothingToPlot
-from gmcjax.storage import PathLike, replacing
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1b1f24; max-width: 60rem;

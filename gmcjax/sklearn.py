@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 import gmcjax as gx
 from gmcjax.arguments import whole_number
-from gmcjax.tables.schema import Schema
+from gmcjax.tables.codec.schema import Schema
 
 try:
     from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin

@@ -16,7 +16,8 @@ from pandas.testing import assert_frame_equal
 from pyarrow import parquet
 
 import gmcjax as gx
-from gmcjax import cli, commands
+from gmcjax.cli import commands
+from gmcjax.cli import program as cli
 from tests.tables.samples import QUICK, survey
 
 SPEC = Path(__file__).parents[1] / "models" / "confounded.toml"
@@ -238,7 +239,7 @@ def test_an_interrupted_write_leaves_the_old_file(run, monkeypatch):
         raise KeyboardInterrupt
 
     Path("out.csv").write_text("old")
-    monkeypatch.setattr("gmcjax.files.writing.write_text", interrupt)
+    monkeypatch.setattr("gmcjax.tables.io.writing.write_text", interrupt)
     run("describe t.csv -o out.csv", 130)
     assert Path("out.csv").read_text() == "old"
     assert len(list(Path().iterdir())) == 3

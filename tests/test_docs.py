@@ -15,11 +15,11 @@ from numpyro.infer import MCMC
 
 import gmcjax as gx
 from benchmarks.speed import __main__ as speed
-from gmcjax import cli
+from gmcjax.cli import program
 from gmcjax.frugal import fit as frugal
 from gmcjax.gmc import api
 from gmcjax.gmc.fit import GMCFit
-from gmcjax.gmc.products import Imputations
+from gmcjax.inference.imputations import Imputations
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -115,7 +115,7 @@ def test_python_examples_run(path, clone, monkeypatch):
 @each([path for path in PAGES if commands(path)])
 def test_command_line_examples_run(path, clone, capsys):
     for words in commands(path):
-        assert cli.run(words) == 0, capsys.readouterr().err
+        assert program.run(words) == 0, capsys.readouterr().err
         assert "-o" not in words or Path(words[words.index("-o") + 1]).stat().st_size
 
 

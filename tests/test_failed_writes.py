@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gmcjax.storage import replacing
+from gmcjax.atomic import replacing
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="It has no such limits or signals.")
 

@@ -84,7 +84,7 @@ def refuse(*names):
     assert not set(names) & set(sys.modules), set(names) & set(sys.modules)
 import gmcjax as gx, gmcjax.cli
 refuse("numpy", "pandas")
-import gmcjax.commands
+import gmcjax.cli.commands
 refuse("jax", "scipy")
 gx.impute, gx.CopulaModel
 refuse("arviz", "clevercsv", "h5py", "matplotlib", "numpyro", "openpyxl", "sklearn", "xarray")

@@ -11,8 +11,8 @@ import pytest
 
 import gmcjax as gx
 from gmcjax import plots
+from gmcjax.inference.results import Draws, Result
 from gmcjax.report import write_report
-from gmcjax.results import Draws, Result
 from tests.tables.samples import quick_fit, survey
 
 MARKUP, DOLLARS = "<script>alert(1)</script>", r"$\oops$ 収入"

@@ -11,7 +11,7 @@ import pandas as pd
 
 from benchmarks.speed.worker import Task
 from gmcjax import polls
-from gmcjax.diagnostics import bulk_ess
+from gmcjax.inference.diagnostics import bulk_ess
 
 RESPONDENTS, CHAINS, DRAWS = 1000, 4, 1000
 

@@ -11,10 +11,11 @@ from jaxtyping import Bool, Float
 
 from gmcjax.abc.problem import Problem
 from gmcjax.arguments import listing
-from gmcjax.diagnostics import FEWEST_DRAWS, Diagnosis, judge
+from gmcjax.atomic import PathLike
 from gmcjax.errors import GmcjaxWarning
-from gmcjax.results import Draws, Result, read_groups, write_groups
-from gmcjax.storage import PathLike, Saved
+from gmcjax.inference.diagnostics import FEWEST_DRAWS, Diagnosis, judge
+from gmcjax.inference.results import Draws, Result, read_groups, write_groups
+from gmcjax.inference.storage import Saved
 
 GENERATION = ("epsilon", "simulations", "acceptance_rate", "ess")
 MANY_DRAWS = 400

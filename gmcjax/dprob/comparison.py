@@ -17,9 +17,9 @@ from gmcjax.dprob.reference import Reference
 from gmcjax.dprob.search import Optimum
 from gmcjax.dprob.verdict import Verdict, judge_fit
 from gmcjax.errors import GmcjaxWarning
-from gmcjax.storage import Saved, as_arrays
-from gmcjax.tables.packing import pack, unpack
-from gmcjax.tables.serial import from_plain
+from gmcjax.inference.storage import Saved, as_arrays
+from gmcjax.tables.codec.packing import pack, unpack
+from gmcjax.tables.codec.serial import from_plain
 
 
 class Comparison(Ranking):

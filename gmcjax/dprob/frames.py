@@ -12,7 +12,7 @@ from gmcjax.arguments import real_number
 from gmcjax.dprob.design import Rows, check_varies
 from gmcjax.errors import GmcjaxError, TableError
 from gmcjax.memory import check_memory
-from gmcjax.tables.numeric import find_columns, read_numbers
+from gmcjax.tables.codec.numeric import find_columns, read_numbers
 
 LEAST_ROWS, MOST_ROWS = 4, 5000
 MOST_PREDICTORS = 200

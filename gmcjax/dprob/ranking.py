@@ -11,12 +11,13 @@ from jaxtyping import Float
 from scipy.special import softmax
 
 from gmcjax.arguments import whole_number
+from gmcjax.atomic import PathLike
 from gmcjax.dprob.candidates import Candidates, Formulas, Numbers
 from gmcjax.dprob.verdict import Verdict
 from gmcjax.errors import GmcjaxError
+from gmcjax.inference.storage import Saved, as_dataset, write_fit
 from gmcjax.memory import check_memory
-from gmcjax.storage import PathLike, Saved, as_dataset, write_fit
-from gmcjax.tables.serial import to_plain
+from gmcjax.tables.codec.serial import to_plain
 
 
 @dataclass(repr=False, eq=False)

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from gmcjax.copulas.base import Stock
-from gmcjax.copulas.written import Written
+from gmcjax.distributions.copulas.base import Stock
+from gmcjax.distributions.copulas.written import Written
 from gmcjax.errors import SpecError
 from gmcjax.frugal import faults, law
 from gmcjax.numerics.compiling import quick_jit

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from gmcjax.arguments import listing
-from gmcjax.copulas.base import not_positive_definite
+from gmcjax.distributions.copulas.base import not_positive_definite
 from gmcjax.errors import GmcjaxWarning, SpecError
 from gmcjax.numerics.domains import CORRELATION, Domain
 from gmcjax.spec.design import Design, Predictor, Stated

@@ -10,19 +10,20 @@ import pandas as pd
 from jaxtyping import Float
 
 from gmcjax.arguments import check_options, real_number, resolve_seed, whole_number
-from gmcjax.diagnostics import Diagnosis, judge
+from gmcjax.atomic import PathLike
 from gmcjax.errors import ConvergenceWarning, GmcjaxError, GmcjaxWarning, SpecError, TableError
 from gmcjax.frugal import faults, frames, likelihood
 from gmcjax.frugal.faults import Columns
 from gmcjax.frugal.frames import Interventions
+from gmcjax.inference.diagnostics import Diagnosis, judge
+from gmcjax.inference.results import Draws, Result, read_groups, write_groups
+from gmcjax.inference.storage import Saved
 from gmcjax.memory import check_memory
-from gmcjax.results import Draws, Result, read_groups, write_groups
 from gmcjax.spec.design import Design, Stated
 from gmcjax.spec.formulas import label
 from gmcjax.spec.stated import parse_stated
 from gmcjax.spec.writing import plain_spec
-from gmcjax.storage import PathLike, Saved
-from gmcjax.tables.chunks import CHUNK_ROWS
+from gmcjax.tables.codec.chunks import CHUNK_ROWS
 
 MOST_POINTWISE = 5e7  # Draws times rows times nodes: 400 MB, or about a minute.
 MOST_DIVERGING = 0.002
@@ -193,7 +194,7 @@ def fit_frugal(
     """
     from gmcjax.frugal import sampler  # Loading a saved fit needs no NumPyro.
     from gmcjax.frugal.priors import hold, make_prior
-    from gmcjax.numerics.nuts import Tuning
+    from gmcjax.inference.nuts import Tuning
 
     check_options("A fit with stated margins", unknown, OPTIONS)
     draws, chains = whole_number("draws", draws), whole_number("chains", chains)

@@ -15,8 +15,8 @@ from gmcjax.numerics.domains import Domain
 from gmcjax.spec.design import Design, Stated
 from gmcjax.spec.expressions import evaluate, names_in, parse_expression
 from gmcjax.spec.order import ancestors, intervention_cautions, sampling_order
-from gmcjax.tables.chunks import CHUNK_ROWS, recut
-from gmcjax.tables.numeric import check_frame, read_numbers
+from gmcjax.tables.codec.chunks import CHUNK_ROWS, recut
+from gmcjax.tables.codec.numeric import check_frame, read_numbers
 
 Interventions = Mapping[str, Any]
 CELLS_AT_ONCE = 2**22  # 34 MB, and enough blocks to share among cores.

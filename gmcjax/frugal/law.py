@@ -11,8 +11,8 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from gmcjax.copulas import boxes
-from gmcjax.copulas.base import Copula, Slot, Stock
+from gmcjax.distributions.copulas import boxes
+from gmcjax.distributions.copulas.base import Copula, Slot, Stock
 from gmcjax.numerics.scores import Rows
 from gmcjax.spec.design import Design, Predictor, Variable, used_by
 

@@ -7,8 +7,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Float
 
-from gmcjax.copulas import boxes
-from gmcjax.copulas.written import Written
+from gmcjax.distributions.copulas import boxes
+from gmcjax.distributions.copulas.written import Written
 from gmcjax.errors import SpecError
 from gmcjax.frugal import faults, law
 from gmcjax.frugal.faults import Columns

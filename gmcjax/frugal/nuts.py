@@ -15,18 +15,18 @@ from numpyro.distributions import Normal, Unit
 from numpyro.infer import MCMC, NUTS
 
 from gmcjax.arguments import listing
-from gmcjax.copulas.gaussian import Gaussian
-from gmcjax.copulas.student_t import StudentT
-from gmcjax.copulas.written import Written
-from gmcjax.diagnostics import Diagnosis, judge
+from gmcjax.distributions.copulas.gaussian import Gaussian
+from gmcjax.distributions.copulas.student_t import StudentT
+from gmcjax.distributions.copulas.written import Written
 from gmcjax.errors import ConvergenceWarning, GmcjaxWarning, SpecError
 from gmcjax.frugal import exact, faults, law
+from gmcjax.inference.diagnostics import Diagnosis, judge
+from gmcjax.inference.results import Draws, Result
 from gmcjax.memory import check_memory
 from gmcjax.numerics.compiling import quick_jit
 from gmcjax.numerics.draws import new_key
 from gmcjax.numerics.quantiles import score_from_t
 from gmcjax.numerics.scores import Rows, normal_cdf, normal_log_density
-from gmcjax.results import Draws, Result
 from gmcjax.spec.design import Design, Stated, trace_name, used_by
 from gmcjax.spec.order import ancestors, sampling_order, why_invalid
 

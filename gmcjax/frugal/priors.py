@@ -18,7 +18,7 @@ from numpyro.distributions import Distribution, biject_to, constraints
 from scipy.linalg import block_diag
 
 from gmcjax.arguments import suggest
-from gmcjax.copulas.written import Written
+from gmcjax.distributions.copulas.written import Written
 from gmcjax.errors import GmcjaxError, SpecError, TableError
 from gmcjax.frugal.faults import Columns, require_coefficients
 from gmcjax.numerics.domains import CORRELATION, POSITIVE, REAL, Domain

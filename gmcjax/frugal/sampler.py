@@ -14,7 +14,7 @@ from jaxtyping import Float
 from gmcjax.errors import GmcjaxError
 from gmcjax.frugal import exact, law
 from gmcjax.frugal.priors import Matrix, Plan, Prior, Vector, coefficients
-from gmcjax.numerics import nuts
+from gmcjax.inference import nuts
 from gmcjax.parallel import Crew
 
 

@@ -10,14 +10,14 @@ import pandas as pd
 
 from gmcjax.arguments import resolve_seed, whole_number
 from gmcjax.errors import ConvergenceWarning
+from gmcjax.gmc.checks.verdict import MIN_ESS, too_few_draws
 from gmcjax.gmc.fit import GMCFit
-from gmcjax.gmc.options import Options
+from gmcjax.gmc.model.options import Options
 from gmcjax.gmc.preparing import prepare
-from gmcjax.gmc.products import MOST_TABLES, Imputations
-from gmcjax.gmc.verdict import MIN_ESS, too_few_draws
+from gmcjax.inference.imputations import MOST_TABLES, Imputations
 from gmcjax.parallel import Crew
 from gmcjax.spec.learned import parse_learned
-from gmcjax.tables.schema import Schema
+from gmcjax.tables.infer.schema import infer_schema
 
 # A run is first judged after FIRST_COST nominal seconds a chain, within these numbers of sweeps.
 LEAST_SWEEPS, MOST_FIRST, FIRST_COST = 400, 1200, 0.3
@@ -53,7 +53,7 @@ def fit_gmc(
     """
     learned, seed = parse_learned(spec), resolve_seed(seed)
     settings = Options.parse(learned.options, options)
-    schema = Schema.infer(table, learned)
+    schema = infer_schema(table, learned)
     chains, table = prepare(schema, table, settings, seed, devices), table.copy()
     with Crew("Sampling", "sweeps", progress) as crew:
         first = int(np.clip(round(FIRST_COST / chains.costs.sweep, -2), LEAST_SWEEPS, MOST_FIRST))

@@ -11,9 +11,9 @@ from scipy.special import ndtr
 
 from gmcjax.arguments import check_prob, suggest
 from gmcjax.errors import GmcjaxError
-from gmcjax.gmc.margins import Margin, Numbers, Vector
+from gmcjax.gmc.model.margins import Margin, Numbers, Vector
 from gmcjax.parallel import Crew
-from gmcjax.tables.column import Column
+from gmcjax.tables.codec.column import Column
 
 if TYPE_CHECKING:
     from gmcjax.gmc.fit import GMCFit

@@ -11,26 +11,28 @@ import pandas as pd
 from jaxtyping import Int
 
 from gmcjax.arguments import listing, resolve_seed, whole_number
-from gmcjax.diagnostics import Diagnosis
+from gmcjax.atomic import PathLike
 from gmcjax.errors import GmcjaxError, GmcjaxWarning
-from gmcjax.gmc import quantities, verdict
 from gmcjax.gmc.cdfs import MarginDraws, margin_draws
-from gmcjax.gmc.chains import Chains
+from gmcjax.gmc.checks import quantities, verdict
 from gmcjax.gmc.given import given_table, mark_new_groups, refuse_unobserved_levels, with_given
-from gmcjax.gmc.options import Options
-from gmcjax.gmc.picking import Fills, kept_fills
-from gmcjax.gmc.posterior import Posterior
-from gmcjax.gmc.products import MOST_TABLES, Imputations
+from gmcjax.gmc.model.options import Options
+from gmcjax.gmc.posterior.draws import Posterior
+from gmcjax.gmc.posterior.thinning import Fills, kept_fills
+from gmcjax.gmc.run.chains import Chains
 from gmcjax.gmc.sharing import LABELS_REASON, Sharing, Survey, anonymise, without_values
+from gmcjax.inference.diagnostics import Diagnosis
+from gmcjax.inference.imputations import MOST_TABLES, Imputations
+from gmcjax.inference.results import Draws, Result
+from gmcjax.inference.storage import write_fit
 from gmcjax.memory import check_memory
 from gmcjax.parallel import Crew
-from gmcjax.results import Draws, Result
-from gmcjax.storage import PathLike, write_fit
-from gmcjax.tables.chunks import CHUNK_ROWS, recut
-from gmcjax.tables.schema import Schema
+from gmcjax.tables.codec.chunks import CHUNK_ROWS, recut
+from gmcjax.tables.codec.schema import Schema
+from gmcjax.tables.infer.schema import check_new_rows
 
 if TYPE_CHECKING:
-    from gmcjax.gmc.quality import Quality
+    from gmcjax.gmc.checks.quality import Quality
 
 
 MOST_SURVEYED = 100_000  # Simulated rows.
@@ -178,8 +180,8 @@ class GMCFit(Result):
         seed = self.seed if seed is None else resolve_seed(seed)
         if new_rows is not None:
             margins = self._posterior.encoding.margins.items()
-            self.schema.check_new_rows(
-                new_rows, {j: (x.values[0], x.values[-1]) for j, x in margins}
+            check_new_rows(
+                self.schema, new_rows, {j: (x.values[0], x.values[-1]) for j, x in margins}
             )
         table = self._rows("fill them").table if new_rows is None else new_rows
         kept = kept_fills(self._rows("fill them").chains, m, seed) if new_rows is None else None
@@ -303,7 +305,7 @@ class GMCFit(Result):
         seed: int = 0,
     ) -> "Quality":
         """Compare synthetic rows (by default, fresh ones) with real ones (the fitted table)."""
-        from gmcjax.gmc.quality import compare
+        from gmcjax.gmc.checks.quality import compare
 
         real = self._rows("compare with them").table if table is None else table
         synthetic = self.simulate(len(real), seed) if synthetic is None else synthetic

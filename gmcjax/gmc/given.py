@@ -9,10 +9,10 @@ import pandas as pd
 
 from gmcjax.arguments import listing, suggest
 from gmcjax.errors import GmcjaxError, TableError
-from gmcjax.gmc.encoding import Encoding, Matrix
+from gmcjax.gmc.model.encoding import Encoding, Matrix
 from gmcjax.gmc.sharing import LABELS_REASON
-from gmcjax.tables.column import put
-from gmcjax.tables.schema import Schema
+from gmcjax.tables.codec.column import put
+from gmcjax.tables.codec.schema import Schema
 
 
 def given_table(

@@ -12,20 +12,20 @@ from jax.custom_batching import sequential_vmap
 from numpyro.infer.mcmc import MCMCKernel
 
 from gmcjax.errors import GmcjaxError
-from gmcjax.gmc.costs import early_sweeps
+from gmcjax.gmc.checks.quantities import to_named, to_parameters
 from gmcjax.gmc.gibbs.blocks import Blocks
-from gmcjax.gmc.gibbs.state import Rows, State
 from gmcjax.gmc.gibbs.sweep import sweep
-from gmcjax.gmc.implied import LatentMixture
-from gmcjax.gmc.layout import cells_in_blocks
-from gmcjax.gmc.options import Options
+from gmcjax.gmc.model.latent_mixture import LatentMixture
+from gmcjax.gmc.model.options import Options
+from gmcjax.gmc.model.state import Rows, State
 from gmcjax.gmc.preparing import prepare
-from gmcjax.gmc.quantities import to_named, to_parameters
-from gmcjax.gmc.start import start_state
+from gmcjax.gmc.run.costs import early_sweeps
+from gmcjax.gmc.run.layout import cells_in_blocks
+from gmcjax.gmc.run.start import start_state
 from gmcjax.numerics.compiling import on_cpu
 from gmcjax.numerics.draws import GENERATOR, Key
 from gmcjax.spec.learned import parse_learned
-from gmcjax.tables.schema import Schema
+from gmcjax.tables.infer.schema import infer_schema
 
 RUN_OPTIONS = ("chains", "sweeps", "warmup", "draws", "budget", "keep_labels", "entities")
 
@@ -53,7 +53,7 @@ class GMCKernel(MCMCKernel):
             raise GmcjaxError(f"{unused[0]} is no option of a kernel. MCMC sets the run's length.")
         learned = parse_learned(spec)
         settings = Options.parse(learned.options, options)
-        self.schema, self._table = Schema.infer(table, learned), table.copy()
+        self.schema, self._table = infer_schema(table, learned), table.copy()
         self._chains = prepare(self.schema, table, settings, seed=0)
 
     def init(self, rng_key: Key, num_warmup: int, *unused: Any, **unnamed: Any) -> KernelState:

@@ -11,17 +11,18 @@ import pandas as pd
 
 from gmcjax.arguments import listing, suggest
 from gmcjax.errors import GmcjaxError, TableError
-from gmcjax.gmc.chains import Chains
-from gmcjax.gmc.encoding import Encoding, Matrix
-from gmcjax.gmc.gibbs.state import Cells
-from gmcjax.gmc.layout import Layout
-from gmcjax.gmc.lookups import MOST_VALUES
-from gmcjax.gmc.margins import Scale
-from gmcjax.gmc.options import Options
+from gmcjax.gmc.model.encoding import Encoding, Matrix
+from gmcjax.gmc.model.grouping_selection import MOST_VALUES
+from gmcjax.gmc.model.margins import Scale
+from gmcjax.gmc.model.options import Options
+from gmcjax.gmc.model.state import Cells
+from gmcjax.gmc.run.chains import Chains
+from gmcjax.gmc.run.layout import Layout
 from gmcjax.memory import check_memory
 from gmcjax.numerics.compiling import current_device
 from gmcjax.parallel import core_count
-from gmcjax.tables.schema import Column, Schema
+from gmcjax.tables.codec.column import Column
+from gmcjax.tables.codec.schema import Schema
 
 MOST_LATENT = 1000
 

@@ -4,22 +4,22 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from gmcjax.gmc import quantities, verdict
-from gmcjax.gmc.chains import Chains
-from gmcjax.gmc.encoding import Choice, Encoding, Grouping
+from gmcjax.gmc.checks import quantities, verdict
 from gmcjax.gmc.fit import GMCFit, Training
-from gmcjax.gmc.gibbs.state import Rows, State
-from gmcjax.gmc.margins import Margin
-from gmcjax.gmc.options import Options
-from gmcjax.gmc.panels import Panel
-from gmcjax.gmc.posterior import Posterior
+from gmcjax.gmc.model.encoding import Choice, Encoding, Grouping
+from gmcjax.gmc.model.margins import Margin
+from gmcjax.gmc.model.options import Options
+from gmcjax.gmc.model.state import Rows, State
+from gmcjax.gmc.posterior.draws import Posterior
+from gmcjax.gmc.posterior.panels import Panel
 from gmcjax.gmc.preparing import prepare, scale_of
-from gmcjax.gmc.record import Record
+from gmcjax.gmc.run.chains import Chains
+from gmcjax.gmc.run.record import Record
 from gmcjax.gmc.sharing import Sharing
-from gmcjax.results import Draws
-from gmcjax.storage import Saved, as_arrays, as_dataset
-from gmcjax.tables.packing import pack, unpack
-from gmcjax.tables.schema import Schema
+from gmcjax.inference.results import Draws
+from gmcjax.inference.storage import Saved, as_arrays, as_dataset
+from gmcjax.tables.codec.packing import pack, unpack
+from gmcjax.tables.codec.schema import Schema
 
 TRACE_GROUPS = ("posterior", "identified", "parameters", "clustering")
 

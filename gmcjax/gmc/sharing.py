@@ -8,20 +8,20 @@ import numpy as np
 import pandas as pd
 
 from gmcjax.errors import GmcjaxError
-from gmcjax.gmc.anonymous import FEWEST_IN_COMPONENT, Crowd, anonymous_posterior, smoothed
-from gmcjax.gmc.encoding import Choice, Encoding
-from gmcjax.gmc.entities import SMALL_GROUP, TYPOS, Entity, Variable, find_entities
-from gmcjax.gmc.lookups import codes_of
-from gmcjax.gmc.margins import Margin
-from gmcjax.gmc.panels import Panel, within_covariance
-from gmcjax.gmc.posterior import Posterior
+from gmcjax.gmc.model.encoding import Choice, Encoding
+from gmcjax.gmc.model.grouping_selection import codes_of
+from gmcjax.gmc.model.margins import Margin
+from gmcjax.gmc.posterior.anonymous import FEWEST_IN_COMPONENT, Crowd, anonymous_posterior, smoothed
+from gmcjax.gmc.posterior.draws import Posterior
+from gmcjax.gmc.posterior.entities import SMALL_GROUP, TYPOS, Entity, Variable, find_entities
+from gmcjax.gmc.posterior.panels import Panel, within_covariance
 from gmcjax.gmc.preparing import scale_of
-from gmcjax.results import Draws
-from gmcjax.spec.learned import Entry
-from gmcjax.tables import identifiers
-from gmcjax.tables.column import Column
-from gmcjax.tables.inference import ignored, infer_column
-from gmcjax.tables.schema import Schema
+from gmcjax.inference.results import Draws
+from gmcjax.tables.codec.column import Column
+from gmcjax.tables.codec.schema import Schema
+from gmcjax.tables.declared import Entry
+from gmcjax.tables.infer import identifiers
+from gmcjax.tables.infer.kinds import ignored, infer_column
 
 SIMULATED_SLACK = 0.5  # A fit keeps a column fixed within groups only roughly.
 LABELS_REASON = "its values point to single entities"

@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from gmcjax.arguments import suggest
 from gmcjax.errors import GmcjaxError
-from gmcjax.tables.schema import Column
+from gmcjax.tables.codec.column import Column
 
 # Blue and orange stay apart for colour-blind readers.
 OBSERVED, MODEL, QUIET = "#0072B2", "#D55E00", "#E4E7EB"

@@ -25,7 +25,7 @@ from gmcjax.plots.canvas import (
     text,
     tidy,
 )
-from gmcjax.tables.schema import Column
+from gmcjax.tables.codec.column import Column
 
 Values = Float[np.ndarray, " value"]
 MOST_BINS = 30

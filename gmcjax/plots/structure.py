@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.colors import ListedColormap
 from matplotlib.ticker import MaxNLocator
 
-from gmcjax.diagnostics import Diagnosis
 from gmcjax.errors import TableError
+from gmcjax.inference.diagnostics import Diagnosis
 from gmcjax.plots.canvas import (
     MODEL,
     OBSERVED,

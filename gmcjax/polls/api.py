@@ -17,13 +17,13 @@ from gmcjax.arguments import (
     whole_number,
 )
 from gmcjax.errors import ConvergenceWarning, GmcjaxError, GmcjaxWarning
+from gmcjax.inference.results import Draws
 from gmcjax.memory import check_memory
 from gmcjax.numerics.singular import as_array
 from gmcjax.polls import cautions, exact, frames, likelihoods, published
 from gmcjax.polls.likelihoods import Counts, Quadratic, Term
 from gmcjax.polls.polls import allowance, settle
 from gmcjax.polls.result import PollFit
-from gmcjax.results import Draws
 
 LIKELIHOODS = ("multinomial", "normal", "dirichlet")
 WIDEN_BELOW, WARN_BELOW = 0.05, 1e-3  # P-values of the polls' disagreement.

@@ -11,7 +11,7 @@ from gmcjax.arguments import suggest
 from gmcjax.errors import GmcjaxError, TableError
 from gmcjax.numerics.singular import as_matrices
 from gmcjax.polls.polls import OTHER, ByPoll, Cells, Polls, cell_steps, check_totals, find_unit
-from gmcjax.tables.numeric import check_frame, find_columns
+from gmcjax.tables.codec.numeric import check_frame, find_columns
 
 MOST_PARTIES, MOST_EFFECTS = 100, 1000
 HOUSE_NAMES = ("house", "pollster", "polling firm", "firm", "institute")

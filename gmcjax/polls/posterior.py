@@ -18,7 +18,7 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from gmcjax.errors import GmcjaxError
-from gmcjax.numerics import nuts
+from gmcjax.inference import nuts
 from gmcjax.parallel import Crew
 from gmcjax.polls.likelihoods import Boxes, Term
 

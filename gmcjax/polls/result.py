@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from gmcjax.arguments import check_prob
-from gmcjax.diagnostics import Diagnosis, judge
+from gmcjax.atomic import PathLike
+from gmcjax.inference.diagnostics import Diagnosis, judge
+from gmcjax.inference.results import Draws, Result, read_groups, write_groups
+from gmcjax.inference.storage import Saved
 from gmcjax.polls.polls import OTHER, Cells
-from gmcjax.results import Draws, Result, read_groups, write_groups
-from gmcjax.storage import PathLike, Saved
 
 MOST_DIVERGING = 0.002
 

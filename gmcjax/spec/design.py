@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from jax.tree_util import register_static
 from jaxtyping import Float
 
-from gmcjax.copulas.base import Copula, Slot
-from gmcjax.margins.family import Family
+from gmcjax.distributions.copulas.base import Copula, Slot
+from gmcjax.distributions.margins.family import Family
 from gmcjax.numerics.domains import Domain
 from gmcjax.spec.expressions import evaluate, names_in
 from gmcjax.spec.formulas import Term

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from gmcjax.arguments import listing, suggest
+from gmcjax.distributions.margins.catalogue import find_family, own_name, unknown_parameter
+from gmcjax.distributions.margins.discrete import categorical
+from gmcjax.distributions.margins.family import Family
 from gmcjax.errors import SpecError
-from gmcjax.margins.catalogue import find_family, own_name, unknown_parameter
-from gmcjax.margins.discrete import categorical
-from gmcjax.margins.family import Family
 from gmcjax.spec.design import Design, Predictor, Stated, Variable
 from gmcjax.spec.formulas import INTERCEPT, parse_formula
 from gmcjax.spec.links import is_softmax

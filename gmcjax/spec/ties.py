@@ -9,10 +9,10 @@ import jax
 
 from gmcjax import copula_lpdfs
 from gmcjax.arguments import listing, suggest
-from gmcjax.copulas.base import FAMILIES, Copula, Slot
-from gmcjax.copulas.written import Written
+from gmcjax.distributions.copulas.base import FAMILIES, Copula, Slot
+from gmcjax.distributions.copulas.written import Written
+from gmcjax.distributions.margins.catalogue import plain_name, unknown_parameter
 from gmcjax.errors import SpecError
-from gmcjax.margins.catalogue import plain_name, unknown_parameter
 from gmcjax.numerics.domains import REAL
 from gmcjax.spec.design import Design, Variable
 from gmcjax.spec.parameters import Findings, Writing, gather, read_predictor, section

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gmcjax.copulas.base import FAMILIES
+from gmcjax.distributions.copulas.base import FAMILIES
+from gmcjax.distributions.margins.catalogue import find_family
 from gmcjax.errors import SpecError
-from gmcjax.margins.catalogue import find_family
 from gmcjax.spec.design import Coefficients, Design, Predictor, Stated, Variable
 from gmcjax.spec.expressions import show
 from gmcjax.spec.formulas import Term, write_formula

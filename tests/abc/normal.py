@@ -6,7 +6,7 @@ import numpyro.distributions as dist
 from scipy import stats
 from scipy.special import ndtr
 
-from gmcjax.diagnostics import bulk_ess
+from gmcjax.inference.diagnostics import bulk_ess
 
 N, YBAR = 1000, 3.3883518580616596
 PRIOR = {"theta": dist.Normal(0, 10)}

@@ -5,7 +5,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import gmcjax as gx
-from gmcjax import cli
+from gmcjax.cli import program
 from tests.abc.normal import PRIOR, YBAR, simulate_mean
 
 
@@ -19,7 +19,7 @@ def test_a_result_is_saved_and_loaded(sampler, tmp_path, capsys):
         np.testing.assert_equal(getattr(loaded, name), getattr(result, name))
     if sampler == "smc":
         assert_frame_equal(loaded.generations, result.generations)
-        assert cli.run(["report", str(path), "-o", str(tmp_path / "abc.html")]) == 0
+        assert program.run(["report", str(path), "-o", str(tmp_path / "abc.html")]) == 0
         assert "theta" in (tmp_path / "abc.html").read_text(encoding="utf-8")
-    assert cli.run(["synthesize", str(path), "-n", "5"]) == 1
+    assert program.run(["synthesize", str(path), "-n", "5"]) == 1
     assert "holds no model of a table" in capsys.readouterr().err

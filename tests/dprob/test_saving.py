@@ -5,7 +5,7 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 
 import gmcjax as gx
 from gmcjax.dprob import reference
-from gmcjax.storage import read_fit
+from gmcjax.inference.storage import read_fit
 from tests.dprob.definition import random_table
 
 TABLE = random_table(0).rename(index="r{}".format)

@@ -13,7 +13,8 @@ from numpyro.infer import Predictive
 from scipy import special
 
 import gmcjax as gx
-from gmcjax import copula_lpdfs, diagnostics
+from gmcjax import copula_lpdfs
+from gmcjax.inference import diagnostics
 from gmcjax.model import CopulaModel
 from tests.frugal.specs import (
     STANDARD,

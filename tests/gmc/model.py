@@ -4,7 +4,7 @@ import jax
 import numpy as np
 from scipy import special
 
-from gmcjax.gmc.gibbs.state import (
+from gmcjax.gmc.model.state import (
     FAR,
     Base,
     Cells,

@@ -9,7 +9,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import gmcjax as gx
-from gmcjax.gmc.layout import Layout
+from gmcjax.gmc.run.layout import Layout
 from tests.gmc import sharded
 
 

@@ -4,16 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gmcjax.gmc.encoding import Encoding
+from gmcjax.gmc.model.encoding import Encoding
 from gmcjax.gmc.preparing import scale_of
 from gmcjax.gmc.sharing import Survey
-from gmcjax.tables.schema import Schema
+from gmcjax.tables.infer.schema import infer_schema
 from tests.gmc.panels import patients, with_numeric_key
 
 
 def found(table, stated=None):
     """Return the keys, with a star for those that are mere labels."""
-    schema = Schema.infer(table)
+    schema = infer_schema(table)
     low, high, _ = schema.encode(table)
     encoding = Encoding.learn(low, high, [scale_of(column) for column in schema.modelled])
     entities = Survey.of(schema, encoding, table, stated).entities

@@ -19,7 +19,7 @@ from pandas.testing import assert_frame_equal
 from scipy import stats
 
 import gmcjax as gx
-from gmcjax.gmc import verdict
+from gmcjax.gmc.checks import verdict
 from gmcjax.parallel import Crew
 
 QUICK = {"chains": 2, "sweeps": 20}
@@ -68,7 +68,7 @@ def test_tables_are_joined_copied_and_indexed_like_a_list(fit):
 
 
 def test_chunks_of_any_size_make_up_the_same_rows(fit, monkeypatch):
-    monkeypatch.setattr("gmcjax.gmc.posterior.SPAN_CELLS", 0)
+    monkeypatch.setattr("gmcjax.gmc.posterior.draws.SPAN_CELLS", 0)
     whole = fit.simulate(40_000, seed=0, draws=2)
     assert whole.x.nunique() > 39_800 and whole.index.equals(pd.RangeIndex(40_000))
     for rows in (7_000, 35_000):
@@ -86,8 +86,8 @@ def test_a_table_of_a_slightly_different_length_compiles_nothing(fit, gappy, cap
 def test_summaries_of_a_long_table_take_some_fills_and_its_tables_all(gappy, monkeypatch):
     full = gx.impute(gappy, seed=0, m=2, **QUICK).fit._training.chains.record
     for name, value in [("record.MOST_SUMMARISED", 50), ("chains.KEPT_CELLS", 0)]:
-        monkeypatch.setattr(f"gmcjax.gmc.{name}", value)
-    monkeypatch.setattr("gmcjax.gmc.chains.FEWEST_KEPT", 4)
+        monkeypatch.setattr(f"gmcjax.gmc.run.{name}", value)
+    monkeypatch.setattr("gmcjax.gmc.run.chains.FEWEST_KEPT", 4)
     brief = gx.impute(gappy, seed=0, m=2, **QUICK).fit._training.chains.record
     assert np.array_equal(brief.fills[1], full.fills[1][:, 4::5])
     assert np.allclose(brief.summaries[1][..., 0], full.fills[1][..., ::2].mean(2))
@@ -226,7 +226,7 @@ def test_only_a_warm_up_favours_large_clusters(gappy, monkeypatch):
         return [fit.extend().impute().long() for fit in fits]
 
     before = tables()
-    monkeypatch.setattr("gmcjax.gmc.costs.MOST_FAVOUR", 0)
+    monkeypatch.setattr("gmcjax.gmc.run.costs.MOST_FAVOUR", 0)
     assert [a.equals(b) for a, b in zip(before, tables(), strict=True)] == [True, False]
 
 
@@ -248,7 +248,7 @@ def test_a_run_near_convergence_doubles_once_past_the_default_budget(gappy, monk
 
 def test_the_budget_that_a_warning_names_doubles_the_run(gappy, monkeypatch):
     monkeypatch.setattr("gmcjax.gmc.api.MOST_FIRST", 20)
-    monkeypatch.setattr("gmcjax.gmc.verdict.MAX_R_HAT", 1)
+    monkeypatch.setattr("gmcjax.gmc.checks.verdict.MAX_R_HAT", 1)
     with pytest.warns(gx.ConvergenceWarning) as caught:
         first = gx.fit_gmc(gappy, seed=0, budget=0.4)
         budget = int(re.search(r"budget=(\d+)", str(caught[0].message))[1])

@@ -11,8 +11,8 @@ import pytest
 from scipy import special, stats
 
 from gmcjax.gmc.gibbs.blocks import Blocks
-from gmcjax.gmc.gibbs.state import FAR, Pace, Rows, State
 from gmcjax.gmc.gibbs.sweep import sweep
+from gmcjax.gmc.model.state import FAR, Pace, Rows, State
 from gmcjax.numerics.compiling import quick_jit
 from gmcjax.numerics.draws import new_key
 from tests.gmc import model

@@ -9,11 +9,11 @@ from pandas.testing import assert_frame_equal
 from scipy import stats
 
 import gmcjax as gx
+from gmcjax.gmc.checks.quantities import identified
 from gmcjax.gmc.gibbs.warps import GRID, rewarp
 from gmcjax.gmc.given import mark_new_groups
-from gmcjax.gmc.lookups import choose_groupings
-from gmcjax.gmc.quantities import identified
-from gmcjax.tables.column import Rule
+from gmcjax.gmc.model.grouping_selection import choose_groupings
+from gmcjax.tables.codec.column import Rule
 
 SCHOOLS, ROWS, NOISE = 40, 1000, 0.3
 MEANS, FEES = np.random.default_rng(5).normal(size=(2, SCHOOLS))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gmcjax.gmc.margins import UNADJUSTED, Margin, Scale
+from gmcjax.gmc.model.margins import UNADJUSTED, Margin, Scale
 
 SCORES = stats.norm.ppf((np.arange(20_000) + 0.5) / 20_000)
 

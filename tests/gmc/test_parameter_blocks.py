@@ -9,7 +9,7 @@ from scipy import special, stats
 from scipy.integrate import cumulative_trapezoid
 
 from gmcjax.gmc.gibbs import loadings, mixture, warps
-from gmcjax.gmc.gibbs.state import Spread
+from gmcjax.gmc.model.state import Spread
 from gmcjax.numerics.compiling import quick_jit
 from gmcjax.numerics.draws import new_key
 from gmcjax.numerics.noise import Noise

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from gmcjax.gmc.conditional import ROWS, draw_given, with_new_groups
 from gmcjax.gmc.gibbs import entries, rows
 from gmcjax.gmc.gibbs.relabelling import move_labels
 from gmcjax.gmc.gibbs.sweep import Model, draw_rows
-from gmcjax.gmc.implied import LatentMixture
+from gmcjax.gmc.model.latent_mixture import LatentMixture
+from gmcjax.gmc.posterior.conditional import ROWS, draw_given, with_new_groups
 from gmcjax.numerics.compiling import quick_jit
 from gmcjax.numerics.draws import new_key
 from gmcjax.parallel import Crew

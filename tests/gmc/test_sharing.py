@@ -10,9 +10,9 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import gmcjax as gx
-from gmcjax.gmc.anonymous import Normals, _merged, _without_effects, smoothed
-from gmcjax.gmc.implied import GroupLaw
-from gmcjax.gmc.margins import Margin, Scale
+from gmcjax.gmc.model.latent_mixture import GroupLaw
+from gmcjax.gmc.model.margins import Margin, Scale
+from gmcjax.gmc.posterior.anonymous import Normals, _merged, _without_effects, smoothed
 from gmcjax.report import write_report
 from tests.gmc.panels import near, patients, with_numeric_key
 

@@ -8,7 +8,7 @@ from numpyro.infer import MCMC
 from scipy import stats
 
 import gmcjax as gx
-from gmcjax.gmc.options import Options
+from gmcjax.gmc.model.options import Options
 
 
 @pytest.fixture(scope="module")

@@ -8,8 +8,8 @@ from jax.extend.core import jaxprs_in_params
 
 from gmcjax.abc import rank_correlations
 from gmcjax.copula_lpdfs import corr_multivar_gaussian_copula_lpdf
-from gmcjax.copulas.student_t import StudentT
-from gmcjax.distributions import ConstrainedNormal
+from gmcjax.distributions.constrained import ConstrainedNormal
+from gmcjax.distributions.copulas.student_t import StudentT
 from gmcjax.numerics.draws import pick
 from gmcjax.numerics.precision import full_precision
 from gmcjax.numerics.singular import qr

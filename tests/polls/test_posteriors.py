@@ -8,8 +8,8 @@ from scipy import stats
 from scipy.special import softmax
 
 import gmcjax as gx
-from gmcjax.diagnostics import bulk_ess
-from gmcjax.distributions import nearest_positive_definite, share_covariance
+from gmcjax.distributions.constrained import nearest_positive_definite, share_covariance
+from gmcjax.inference.diagnostics import bulk_ess
 from gmcjax.polls import cautions, frames, likelihoods, posterior
 from gmcjax.polls.polls import settle
 from tests.oracles import assert_follows, assert_normal

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gmcjax import SpecError
-from gmcjax.spec.learned import ENTRY_KEYS, KINDS, Censored, Entry, LearnedSpec, parse_learned
+from gmcjax.spec.learned import parse_learned
+from gmcjax.tables.declared import ENTRY_KEYS, KINDS, Censored, Entry, LearnedSpec
 
 
 class GaussianMixture:

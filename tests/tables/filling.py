@@ -5,11 +5,12 @@ import json
 import numpy as np
 
 from gmcjax.spec.learned import parse_learned
-from gmcjax.tables.schema import Schema
+from gmcjax.tables.codec.schema import Schema
+from gmcjax.tables.infer.schema import infer_schema
 
 
 def infer(table, spec=None):
-    return Schema.infer(table, parse_learned(spec))
+    return infer_schema(table, parse_learned(spec))
 
 
 def kinds(table, spec=None):

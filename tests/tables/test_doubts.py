@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from gmcjax import GmcjaxWarning, TableError
+from gmcjax.tables.infer.schema import check_new_rows
 from tests.tables.filling import completed, draws, infer, kinds, reloaded
 
 ROWS, CODED = 300, 24
@@ -132,19 +133,21 @@ def test_codes_in_new_rows_are_gaps_if_listed_and_refused_if_not():
     table = pd.DataFrame({"x": SCALE, "children": 3 * ADULTS // 9, "weight": WEIGHT})
     schema, row = infer(table), table.iloc[:1]
     spans = dict(enumerate(zip(table.min(), table.max(), strict=True)))
-    schema.check_new_rows(row.assign(x=6, weight=99.0), spans)
+    check_new_rows(schema, row.assign(x=6, weight=99.0), spans)
     # Among a few rows a value may stand apart that the fitted ones had shown to be honest.
-    schema.check_new_rows(table.head(60).assign(children=[9, 0, 1, 1, 2, 2, 3, 1, 0, 2] * 6), spans)
+    check_new_rows(
+        schema, table.head(60).assign(children=[9, 0, 1, 1, 2, 2, 3, 1, 0, 2] * 6), spans
+    )
     for new in (
         row.assign(x=9),
         row.assign(children=-1),
         table.assign(weight=coded(WEIGHT, [888])),
     ):
         with pytest.raises(TableError, match="in the new rows looks like a code"):
-            schema.check_new_rows(new, spans)
-    infer(table, {"x": {"valid": [9]}}).check_new_rows(row.assign(x=9), spans)
+            check_new_rows(schema, new, spans)
+    check_new_rows(infer(table, {"x": {"valid": [9]}}), row.assign(x=9), spans)
     schema = reloaded(infer(table, {"x": {"missing": [9]}}))
-    schema.check_new_rows(row.assign(x="9.0"), spans)
+    check_new_rows(schema, row.assign(x="9.0"), spans)
     assert schema.encode(row.assign(x="9.0")).wanted.tolist() == [[True, False, False]]
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import gmcjax as gx
 from gmcjax import GmcjaxWarning, SpecError, TableError
-from gmcjax.tables.inference import MOST_LEVELS
+from gmcjax.tables.infer.kinds import MOST_LEVELS
 from tests.tables.filling import completed, draws, infer, kinds
 
 ROWS = 200

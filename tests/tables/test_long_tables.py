@@ -8,9 +8,9 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import gmcjax as gx
-from gmcjax.files import marks
-from gmcjax.files.reading import read_table
-from gmcjax.tables import inference
+from gmcjax.tables.infer import kinds as inference
+from gmcjax.tables.io import marks
+from gmcjax.tables.io.reading import read_table
 from tests.tables.filling import draws, infer
 
 ROWS = 1500

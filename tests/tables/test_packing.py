@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from gmcjax.tables.packing import pack, unpack
+from gmcjax.tables.codec.packing import pack, unpack
 
 COLUMNS = [
     pd.Series([0.1, np.nan, -np.inf], dtype="float32"),

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Int
 
-from gmcjax.gmc.gibbs.state import Cells
+from gmcjax.gmc.model.state import Cells
 
 
 class Blocks(NamedTuple):

@@ -7,8 +7,8 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from gmcjax.gmc.gibbs.rows import Latent, look_up
-from gmcjax.gmc.gibbs.state import Cells
 from gmcjax.gmc.gibbs.warps import GRID, rewarp
+from gmcjax.gmc.model.state import Cells
 from gmcjax.numerics.compiling import settle
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from gmcjax.gmc.gibbs import warps
 from gmcjax.gmc.gibbs.rows import Labels, Latent, Laws, look_up, take
-from gmcjax.gmc.gibbs.state import FAR, Cells
+from gmcjax.gmc.model.state import FAR, Cells
 from gmcjax.numerics.compiling import on_cpu, settle
 from gmcjax.numerics.draws import truncated_normal
 from gmcjax.numerics.linalg import apply

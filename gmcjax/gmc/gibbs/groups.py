@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 
 from gmcjax.gmc.gibbs import hierarchy
 from gmcjax.gmc.gibbs.rows import Labels, Latent, Laws, look_up
-from gmcjax.gmc.gibbs.state import FAR, Groups
+from gmcjax.gmc.model.state import FAR, Groups
 from gmcjax.numerics.compiling import settle
 from gmcjax.numerics.noise import PER_GAMMA, Noise
 from gmcjax.numerics.stirling import lgamma

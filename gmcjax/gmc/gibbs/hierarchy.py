@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from gmcjax.gmc.gibbs.state import Spread
+from gmcjax.gmc.model.state import Spread
 from gmcjax.numerics.linalg import (
     cholesky,
     diagonal,

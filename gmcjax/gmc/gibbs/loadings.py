@@ -8,7 +8,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from gmcjax.gmc.gibbs.hierarchy import draw_moves
-from gmcjax.gmc.gibbs.state import Prior, Regression, Rows, Shrinkage
+from gmcjax.gmc.model.state import Prior, Regression, Rows, Shrinkage
 from gmcjax.numerics.linalg import diagonal
 from gmcjax.numerics.noise import Noise
 

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from gmcjax.gmc.gibbs.hierarchy import LEAST_VARIANCE, draw_bartlett, draw_moves
 from gmcjax.gmc.gibbs.rows import look_up
-from gmcjax.gmc.gibbs.state import Base, Components, Prior, Scalar, Spread, Sticks
+from gmcjax.gmc.model.state import Base, Components, Prior, Scalar, Spread, Sticks
 from gmcjax.numerics.compiling import settle
 from gmcjax.numerics.draws import pick
 from gmcjax.numerics.linalg import apply, cholesky, diagonal, diagonal_of, divide, log_det, steadied

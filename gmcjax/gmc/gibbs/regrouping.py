@@ -12,8 +12,8 @@ from jaxtyping import Float, Int
 from gmcjax.gmc.gibbs.bounds import agrees, widths
 from gmcjax.gmc.gibbs.groups import shift_of
 from gmcjax.gmc.gibbs.rows import Labels, Latent, Laws, look_up, pulls, take
-from gmcjax.gmc.gibbs.state import FAR, Cells, Groups, Parameters
 from gmcjax.gmc.gibbs.warps import GRID, rewarp
+from gmcjax.gmc.model.state import FAR, Cells, Groups, Parameters
 from gmcjax.numerics.compiling import settle
 from gmcjax.numerics.draws import pick
 

@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from gmcjax.gmc.gibbs.bounds import agrees, widths
 from gmcjax.gmc.gibbs.rows import Labels, Latent, Laws, log_joint, look_up, take
-from gmcjax.gmc.gibbs.state import Cells
+from gmcjax.gmc.model.state import Cells
 from gmcjax.numerics.compiling import settle
 from gmcjax.numerics.draws import pick
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
-from gmcjax.gmc.gibbs.state import Parameters
+from gmcjax.gmc.model.state import Parameters
 from gmcjax.numerics.compiling import settle
 from gmcjax.numerics.draws import pick, to_normal
 from gmcjax.numerics.linalg import apply, diagonal, invert, log_det, whitener

@@ -12,7 +12,7 @@ from jaxtyping import Int
 from gmcjax.gmc.gibbs import entries, groups, hierarchy, loadings, mixture, regrouping, rows, warps
 from gmcjax.gmc.gibbs.blocks import Blocks
 from gmcjax.gmc.gibbs.relabelling import move_labels
-from gmcjax.gmc.gibbs.state import (
+from gmcjax.gmc.model.state import (
     FAR,
     Cells,
     Components,

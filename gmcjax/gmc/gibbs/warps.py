@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from gmcjax.gmc.gibbs.state import AnyArray
+from gmcjax.gmc.model.state import AnyArray
 from gmcjax.numerics.compiling import settle
 from gmcjax.numerics.linalg import apply, cholesky, diagonal, diagonal_of, invert
 from gmcjax.numerics.noise import Noise

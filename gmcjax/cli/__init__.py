@@ -1,0 +1,5 @@
+"""The gmcjax command."""
+
+from gmcjax.cli.program import main
+
+__all__ = ["main"]

@@ -1,0 +1,23 @@
+"""NumPyro distributions. They load on first use, as the copulas and margins need no NumPyro."""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "ConstrainedNormal": "constrained",
+    "ShareNormal": "constrained",
+    "is_positive_definite": "constrained",
+    "nearest_positive_definite": "constrained",
+    "share_covariance": "constrained",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,83 @@
+"""The copula's part of the likelihood, where a discrete member is known only to an interval."""
+
+from collections.abc import Mapping
+from functools import cache
+from itertools import product
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+from scipy.special import logsumexp, ndtri
+
+from gmcjax.distributions.copulas.base import Copula, Params
+from gmcjax.numerics.scores import FAR, Rows, normal_interval
+
+Ends = Float[Array, "2 *#node row"]
+Nodes = tuple[Float[Array, "axis node #row"], Float[Array, "node #row"]]
+
+
+@cache
+def quadrature(axes: int, fine: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """Return points and log weights that integrate against `axes` standard normals.
+
+    Up to three axes take the trapezoid rule, which converges geometrically on smooth integrands.
+    More take scrambled Sobol points.
+    """
+    if axes <= 3:
+        reach = (0.0, 7.0, 6.0, 5.2)[axes]
+        count = ((1, 161, 61, 27) if fine else (1, 41, 21, 13))[axes]
+        points = np.array(list(product(np.linspace(-reach, reach, count), repeat=axes))).T
+        points = points[:, (points**2).sum(0) <= reach**2 + 1e-9]
+        log_weight = -(points**2).sum(0) / 2
+    else:
+        from scipy.stats import qmc
+
+        points = ndtri(qmc.Sobol(axes, seed=0).random(8192 if fine else 1024)).T
+        log_weight = np.zeros(points.shape[1])
+    return points[..., None], (log_weight - logsumexp(log_weight))[:, None]
+
+
+def log_likelihood(
+    copula: Copula,
+    points: Mapping[int, Rows],
+    intervals: Mapping[int, Ends],
+    params: Params,
+    nodes: Nodes | None = None,
+) -> Rows:
+    """Return log c(points) + log P(intervals | points), all given as normal scores.
+
+    The probability is a product of conditional ones (Genz, 1992), averaged over where each member
+    but the last lies in its interval. `nodes` gives those places; the default is `quadrature`.
+    """
+    total, state = copula.absorb(points, params) if points else (jnp.zeros(()), None)
+    if not intervals:
+        return total
+    places, log_weight = nodes or quadrature(len(intervals) - 1)
+    log_mass = jnp.asarray(log_weight)
+    for index, (member, bounds) in enumerate(intervals.items()):
+        if state is not None:
+            bounds = _conditional(copula, state, member, bounds, params)
+        last = index == len(intervals) - 1
+        mass, noise = normal_interval(
+            bounds[0], bounds[1], jnp.asarray(0.0 if last else places[index])
+        )
+        log_mass += mass
+        # An interval of no mass has no inside. Any stand-in does: the row is impossible anyway.
+        noise = jnp.where(jnp.abs(noise) < FAR / 2, noise, 0.0)
+        if last:
+            break
+        if state is None:
+            state = copula.begin(member, noise, params)
+        else:
+            state = copula.draw(state, member, noise, params)[1]
+    return total + (log_mass[0] if len(log_mass) == 1 else jax.nn.logsumexp(log_mass, axis=0))
+
+
+def _conditional(copula: Copula, state: object, member: int, bounds: Ends, params: Params) -> Ends:
+    """Return an interval's ends as scores of the member's conditional law."""
+    ends = bounds[:, None]
+    open_ended = jnp.abs(ends) >= FAR / 2
+    noise = copula.observe(state, member, jnp.where(open_ended, 0.0, ends), params).noise
+    return jnp.where(open_ended, ends, noise)

@@ -1,0 +1,122 @@
+"""The Student-t copula: given m members, the next is Student-t with df + m degrees of freedom."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from gmcjax.distributions.copulas.base import Copula, Params, Step
+from gmcjax.distributions.copulas.gaussian import Chain, Link, first_link, next_row
+from gmcjax.numerics.domains import POSITIVE, Domain
+from gmcjax.numerics.quantiles import score_from_t, t_from_score, t_log_density
+from gmcjax.numerics.scores import Rows, normal_log_density
+from gmcjax.numerics.tabulate import tabulated
+
+
+class StudentT(Copula):
+    """A correlation for each pair, and `df`: the smaller, the more the extremes come together."""
+
+    name = "student_t"
+    pairwise = True
+    typical: ClassVar = {"df": 8.0}
+
+    def shared(self) -> dict[str, Domain]:
+        return {"df": POSITIVE}
+
+    def begin(self, member: int, score: Rows, params: Params) -> Chain:
+        return first_link(member, _latent(score, params["df"]))
+
+    def observe(self, state: Chain, member: int, score: Rows, params: Params) -> Step:
+        df = params["df"]
+        latent = _latent(score, df)
+        standard, log_density, after = _take(state, member, latent, params)
+        noise = score_from_t(standard, df + len(state))
+        return Step(noise, log_density - t_log_density(latent, df), after)
+
+    def absorb(self, scores: Mapping[int, Rows], params: Params) -> tuple[Rows, Chain]:
+        # One call for all members, so that the quantile solver is compiled once.
+        df = params["df"]
+        stacked = jnp.stack(jnp.broadcast_arrays(df, *scores.values())[1:])
+        flat = _held(stacked if jnp.ndim(df) else stacked.ravel(), df)
+        latents = _many_latents(flat, jnp.asarray(df, flat.dtype)).reshape(stacked.shape)
+        joint, state = _joint_log_density(dict(zip(scores, latents, strict=True)), params)
+        return joint - t_log_density(latents, df).sum(0), state
+
+    def draw(self, state: Chain, member: int, noise: Rows, params: Params) -> tuple[Rows, Chain]:
+        df = params["df"]
+        latent, after = _place(state, member, t_from_score(noise, df + len(state)), params)
+        return score_from_t(latent, df), after
+
+    def draw_all(self, noise: Mapping[int, Rows], params: Params) -> list[Rows]:
+        # As `draw`, with loops over the members so that each solver is compiled once.
+        df, (first, *later) = params["df"], noise
+        stacked = jnp.stack(jnp.broadcast_arrays(df, *noise.values())[1:])
+        standard = lax.map(lambda x: _latent(x[0], df + x[1]), (stacked, jnp.arange(len(noise))))
+        latents, state = [], first_link(first, standard[0])
+        for member, own in zip(later, standard[1:], strict=True):
+            latent, state = _place(state, member, own, params)
+            latents.append(latent)
+        return [noise[first], *lax.map(lambda t: score_from_t(t, df), jnp.stack(latents))]
+
+
+def _joint_log_density(latents: Mapping[int, Rows], params: Params) -> tuple[Rows, Chain]:
+    """Return the multivariate Student-t log density of the members' latent variables."""
+    (first, latent), *later = latents.items()
+    total, state = t_log_density(latent, params["df"]), first_link(first, latent)
+    for member, latent in later:
+        _, log_density, state = _take(state, member, latent, params)
+        total += log_density
+    return total, state
+
+
+def _take(state: Chain, member: int, latent: Rows, params: Params) -> tuple[Rows, Rows, Chain]:
+    """Return a latent standardised by its conditional law, its log density, and the next state."""
+    centre, row = next_row(state, member, params)
+    white, spread = (latent - centre) / row[-1], _spread(state, params["df"])
+    log_density = t_log_density(white / spread, params["df"] + len(state))
+    after = (*state, Link(member, row, white))
+    return white / spread, log_density - jnp.log(spread * row[-1]), after
+
+
+def _place(state: Chain, member: int, standard: Rows, params: Params) -> tuple[Rows, Chain]:
+    """Invert `_take`."""
+    centre, row = next_row(state, member, params)
+    white = _spread(state, params["df"]) * standard
+    return centre + row[-1] * white, (*state, Link(member, row, white))
+
+
+def _latent(score: Rows, df: Rows) -> Rows:
+    return t_from_score(_held(score, df), df)
+
+
+def _held(score: Rows, df: Rows) -> Rows:
+    """Hold a score where the square of its Student-t variable cannot overflow."""
+    edge = jnp.sqrt(0.85 * df * jnp.log(jnp.finfo(score.dtype).max))
+    return jnp.clip(score, -edge, edge)
+
+
+@jax.custom_jvp
+def _many_latents(score: Rows, df: Rows) -> Rows:
+    """As `t_from_score`, for a fit: by symmetry, a table repays even a few hundred rows."""
+
+    def solve(size: Rows, df: Rows) -> Rows:
+        return jnp.arcsinh(t_from_score(size, df) / jnp.sqrt(df))
+
+    sign, pieces = jnp.where(score < 0, -1, 1), min(max(score.size // 256, 8), 64)
+    return sign * jnp.sqrt(df) * jnp.sinh(tabulated(solve, sign * score, df, pieces=pieces))
+
+
+@_many_latents.defjvp
+def _many_latents_jvp(primals: tuple[Rows, Rows], changes: tuple[Rows, Rows]) -> tuple[Rows, Rows]:
+    # Reverse mode through the table's loop would take three times as long.
+    score, df = primals
+    latent, by_df = jax.jvp(partial(_many_latents.fun, score), (df,), (jnp.ones_like(df),))
+    by_score = jnp.exp(normal_log_density(score) - t_log_density(latent, df))
+    return latent, by_score * changes[0] + by_df * changes[1]
+
+
+def _spread(state: Chain, df: Rows) -> Rows:
+    return jnp.sqrt((df + sum(link.white**2 for link in state)) / (df + len(state)))

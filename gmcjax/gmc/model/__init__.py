@@ -1,0 +1,1 @@
+"""The model: its parameters, priors, margins and density."""

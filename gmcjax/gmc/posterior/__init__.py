@@ -1,0 +1,1 @@
+"""What the draws give: imputations, synthetic rows and margins."""

@@ -1,0 +1,224 @@
+"""Which columns name entities, such as the patients of a panel, and which name true categories.
+
+An entity owns several rows, and what the model learns of one must not be shared. The evidence is
+in the table's structure: columns that never vary within a group, an index such as the visit that
+never repeats within one, and groups too small to be a class of anything.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from gmcjax.gmc.model.grouping_selection import MOST_UTILITIES, Codes
+
+Pairs = Int[np.ndarray, "2 pair"]  # Of rows.
+
+FEWEST_GROUPS = 5
+MOST_DISTINCT = 0.8  # Of the rows: a key must repeat.
+PAIRS_PER_GROUP, MOST_PAIRS = 16, 8000
+EXPECTED = 10  # Events that chance must give before their absence counts.
+TYPOS = 0.1  # Of those events, the share that "never" allows.
+MOSTLY = 0.5  # The intraclass correlation above which a column is a trait of the group.
+ROUGH = 0.7  # Neighbouring keys must differ this much, as a share of how any two do.
+SMALL_GROUP = 5  # Rows; twice as many if the group has a trait.
+FEWEST_SHARING = 3  # Entities to a level, under which the level points to them.
+COMPOSITE_KEYS = 3
+
+
+class Variable(NamedTuple):
+    """A column, as the search sees it. The codes of an ordered one follow its order."""
+
+    codes: Codes
+    ordered: bool
+    serial: bool = False  # Numbers that would be mere labels if each belonged to one entity.
+    identifier: bool = False  # Left out of the model as such.
+    grouping: bool = False
+    indexed: bool = False  # Known to have an index, which the rows at hand do not show.
+
+    @property
+    def levels(self) -> int:
+        return int(self.codes.max(initial=-1)) + 1
+
+
+class Entity(NamedTuple):
+    """One kind of entity. Columns count as the variables do."""
+
+    key: tuple[int, ...]  # One column, or two that only together tell the entities apart.
+    labelled: bool  # Whether the key is a mere label, and no measurement.
+    number: float  # The effective number, which allows for unequal sizes.
+    size: float  # Rows for each.
+    fixed: list[int]  # The columns that never vary within one.
+    traits: list[int]  # The ordered columns that vary mostly between them.
+    personal: list[int]  # The columns whose levels each belong to an entity or two.
+    pairs: Pairs  # Of rows of the same entity.
+
+
+def find_entities(
+    variables: Sequence[Variable], stated: Sequence[int] | None = None, slack: float = TYPOS
+) -> list[Entity]:
+    """Return the entities, the most numerous first. `slack` is what "never varies" allows."""
+    found: list[Entity] = []
+    rng = np.random.default_rng(0)
+    table = _Table(variables, [_ranks(v.codes) for v in variables], slack, rng)
+
+    def consider(key: tuple[int, ...]) -> None:
+        if any(key[0] in entity.personal for entity in found):
+            return
+        if entity := table.entity(key, stated is not None):
+            found.append(entity)
+
+    def labels_first(j: int) -> tuple[bool, int]:
+        return variables[j].ordered and not variables[j].serial, -variables[j].levels
+
+    for j in sorted(range(len(variables)) if stated is None else stated, key=labels_first):
+        consider((j,))
+    if not found and stated is None:
+        for pair in table.coinciding():
+            if not found:
+                consider(pair)
+    return sorted(found, key=lambda entity: -entity.number)
+
+
+class _Table(NamedTuple):
+    variables: Sequence[Variable]
+    ranks: Sequence[Float[np.ndarray, " level"]]
+    slack: float
+    rng: np.random.Generator
+
+    def entity(self, key: tuple[int, ...], stated: bool) -> Entity | None:
+        own = self.variables[key[0]]
+        codes = own.codes if len(key) == 1 else _combined(*(self.variables[j].codes for j in key))
+        sizes = np.bincount(codes[codes >= 0])
+        if not len(sizes) or not (stated or _can_be_key(sizes)):
+            return None
+        pairs, size = _pairs_within(codes, self.rng), sizes.mean()
+        differences = [self.differences(j, pairs) for j in range(len(self.variables))]
+        fixed = [j for j, (unequal, _) in enumerate(differences) if unequal <= self.slack]
+        traits = [j for j, (_, apart) in enumerate(differences) if apart < 1 - MOSTLY]
+        others = [
+            [j for j in columns if j not in key and not self.is_indicator(j, codes)]
+            for columns in (fixed, traits)
+        ]
+        is_label = len(key) == 1 and (not own.ordered or own.serial)
+        if own.ordered:  # What follows a number smoothly is a function of it, as a band of age is.
+            others = [[j for j in columns if self.is_rough(j, codes)] for columns in others]
+        evidence = self.attributes(others[0], len(sizes)) + (own.identifier and any(others))
+        if not own.ordered or any(others):
+            evidence += own.indexed or any(
+                self.is_index(j, codes) for j in range(len(self.variables))
+            )
+        small = own.grouping and is_label and size < SMALL_GROUP * (1 + bool(others[1]))
+        # A few groups are usually the arms or sites of a design, so they need more, as a pair does.
+        if not stated and evidence + small < 1 + (len(sizes) <= MOST_UTILITIES + 1 or len(key) > 1):
+            return None
+        personal = [j for j in range(len(self.variables)) if j in key or self.points_to(j, codes)]
+        labelled = is_label and (stated or evidence > 0 or not own.ordered)
+        count = sizes.sum() ** 2 / (sizes.astype(float) ** 2).sum()
+        return Entity(key, labelled, count, size, sorted({*fixed, *key}), traits, personal, pairs)
+
+    def differences(self, j: int, pairs: Pairs) -> tuple[float, float]:
+        """Return how often, and how far, the rows of a pair differ, as shares of any two rows'."""
+        both = self.variables[j].codes[pairs]
+        first, second = both[:, (both >= 0).all(0)]
+        stranger = self.rng.permutation(second)
+        if (by_chance := (first != stranger).sum()) < EXPECTED:
+            return 1.0, 1.0
+        unequal, rank = (first != second).sum() / by_chance, self.ranks[j]
+        if not self.variables[j].ordered:
+            return unequal, 1.0
+        near, far = (((rank[first] - rank[other]) ** 2).sum() for other in (second, stranger))
+        # Simulated rows blur a fixed measurement, which the wider slack stands for.
+        return min(unequal, near / far * 10 if self.slack > TYPOS else 1), near / far
+
+    def is_rough(self, j: int, key: Codes) -> bool:
+        """Tell whether column j jumps about between neighbouring values of the key."""
+        codes = self.variables[j].codes
+        both = (codes >= 0) & (key >= 0)
+        count = np.bincount(key[both])
+        means = np.bincount(key[both], self.ranks[j][codes[both]])[count > 0] / count[count > 0]
+        ordered = np.sort(means)
+        any_two = 2 * ordered @ np.linspace(-1, 1, len(means)) / len(means)
+        return len(means) > 1 and np.abs(np.diff(means)).mean() > ROUGH * any_two
+
+    def is_indicator(self, j: int, key: Codes) -> bool:
+        """Tell whether column j only marks one of the key's groups."""
+        own = self.variables[j]
+        holders = (np.unique(key[(own.codes == level) & (key >= 0)]) for level in (0, 1))
+        return own.levels == 2 and min(map(len, holders)) == 1
+
+    def attributes(self, fixed: list[int], groups: int) -> int:
+        """Count the fixed measurements, and one more for any coarser columns.
+
+        A category may well have one other coding or class, as a town has a region.
+        """
+        own = [self.variables[j] for j in fixed]
+        fine = sum(v.ordered and not v.serial and 2 * v.levels > groups + 1 for v in own)
+        classed = any(v.serial or (not v.ordered and v.levels > 2) for v in own)
+        return fine + (len(own) > fine + classed)
+
+    def is_index(self, j: int, key: Codes) -> bool:
+        """Tell whether column j is ordered and never repeats within a group, as visits do not."""
+        codes = self.variables[j].codes
+        both = (codes >= 0) & (key >= 0)
+        if not self.variables[j].ordered or not both.any():
+            return False
+        within, alike = (_equal_pairs(np.bincount(x[both])) for x in (key, codes))
+        by_chance = 2 * within * alike / float(both.sum()) ** 2
+        # Most columns have too few values to pass, which is quicker to see.
+        if by_chance < EXPECTED or both.sum() > 2 * self.variables[j].levels * (key.max() + 1):
+            return False
+        repeats = _equal_pairs(np.bincount(_combined(key[both], codes[both])))
+        return repeats <= TYPOS * by_chance
+
+    def points_to(self, j: int, key: Codes) -> bool:
+        """Tell whether two rows with the same level of column j often have the same key."""
+        if self.variables[j].levels <= 2:
+            return False
+        both = key[_pairs_within(self.variables[j].codes, self.rng)]
+        first, second = both[:, (both >= 0).all(0)]
+        return len(first) >= EXPECTED and (first == second).mean() * FEWEST_SHARING > 1
+
+    def coinciding(self) -> Iterator[tuple[int, int]]:
+        """Yield the pairs of fine measurements in which a tie in one best predicts the other's."""
+        fine = {
+            j: _pairs_within(v.codes, self.rng)
+            for j, v in enumerate(self.variables)
+            if v.ordered and MOST_UTILITIES < v.levels <= MOST_DISTINCT * (v.codes >= 0).sum()
+        }
+        unequal = {(a, b): self.differences(b, fine[a])[0] for a, b in combinations(fine, 2)}
+        best = sorted(unequal, key=unequal.__getitem__)[:COMPOSITE_KEYS]
+        return (pair for pair in best if unequal[pair] < 1 - TYPOS)
+
+
+def _can_be_key(sizes: Int[np.ndarray, " group"]) -> bool:
+    return FEWEST_GROUPS <= len(sizes) <= MOST_DISTINCT * sizes.sum()
+
+
+def _pairs_within(key: Codes, rng: np.random.Generator) -> Pairs:
+    """Return random pairs of rows with the same key. No large group outweighs the rest."""
+    sizes = np.bincount(key[key >= 0], minlength=1)
+    wanted = np.minimum(sizes - 1, PAIRS_PER_GROUP).clip(0)
+    used: Bool[np.ndarray, " group"] = rng.random(len(sizes)) * wanted.sum() <= MOST_PAIRS
+    rows = rng.permutation(np.flatnonzero(np.append(used, False)[key]))
+    rows = rows[np.argsort(key[rows], kind="stable")]
+    place = np.arange(len(rows)) - np.searchsorted(key[rows], key[rows])
+    later = np.flatnonzero((place > 0) & (place <= PAIRS_PER_GROUP))
+    return np.stack([rows[later - 1], rows[later]])
+
+
+def _combined(a: Codes, b: Codes) -> Codes:
+    codes, both = np.full(len(a), -1), (a >= 0) & (b >= 0)
+    codes[both] = np.unique((a * (b.max(initial=0) + 1) + b)[both], return_inverse=True)[1]
+    return codes
+
+
+def _equal_pairs(sizes: Int[np.ndarray, " group"]) -> float:
+    return float(sizes @ (sizes - 1.0)) / 2
+
+
+def _ranks(codes: Codes) -> Float[np.ndarray, " level"]:
+    counts = np.bincount(codes[codes >= 0])
+    return (counts.cumsum() - counts / 2) / counts.sum().clip(1)

@@ -1,0 +1,1 @@
+"""Running chains: their starts, their devices, what they keep and when they stop."""

@@ -1,0 +1,214 @@
+"""The driver: it owns the compiled loop, the chains and their thinning."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh
+from jaxtyping import Int, UInt32
+
+from gmcjax.gmc.gibbs.blocks import Blocks
+from gmcjax.gmc.gibbs.sweep import sweep
+from gmcjax.gmc.model.encoding import Encoding
+from gmcjax.gmc.model.options import Options
+from gmcjax.gmc.model.state import Cells, Pace, Prior, State
+from gmcjax.gmc.run.costs import Costs, early_sweeps
+from gmcjax.gmc.run.layout import AXIS, ON_GPU, Layout
+from gmcjax.gmc.run.record import Record, Recorder
+from gmcjax.gmc.run.start import start_state
+from gmcjax.numerics.compiling import collector_paused, quick_jit
+from gmcjax.numerics.draws import GENERATOR, key_words
+from gmcjax.parallel import Crew
+
+CALL_COST = 0.2  # Nominal seconds per compiled call: short calls serve the bar and Ctrl-C.
+MANY_EXTRAPOLATED = 0.1
+BATCH_CELLS = 2**20  # Filled cells that are decoded at once.
+KEPT_CELLS = 2**23  # Filled cells that a fit keeps, unless that is under FEWEST_KEPT tables.
+FEWEST_KEPT = 20
+
+
+@cache
+def advancer(mesh: Mesh | None) -> Any:
+    """Return the compiled loop for a team of chains, on one device or over a mesh."""
+
+    def advance(
+        words: UInt32[Array, "chain 2"],
+        states: State,
+        cells: Cells,
+        prior: Prior,
+        pace: Pace,
+        start: int,
+        stop: int,
+    ) -> State:
+        """Run the sweeps numbered `start` to `stop`. How a run is cut up changes nothing."""
+        blocks = Blocks(cells, AXIS if mesh else None)
+
+        def chain(words: UInt32[Array, " 2"], state: State) -> State:
+            # JAX 0.10 cannot compile Philox for a mesh.
+            key = jax.random.wrap_key_data(words, impl="threefry2x32" if mesh else GENERATOR)
+            return lax.fori_loop(
+                start, stop, lambda turn, now: sweep(key, turn, now, blocks, prior, pace), state
+            )
+
+        if len(words) > 1:
+            return jax.vmap(chain)(words, states)
+        only = chain(*jax.tree.map(lambda x: x[0], (words, states)))
+        return jax.tree.map(lambda x: x[None], only)
+
+    if mesh is None:
+        return quick_jit(advance, brief=True)
+    shared = jax.P()
+    state = State(shared, jax.P(None, AXIS))  # type: ignore[arg-type]
+    specs = shared, state, jax.P(AXIS), *[shared] * 4
+    return quick_jit(
+        jax.shard_map(advance, mesh=mesh, in_specs=specs, out_specs=state, check_vma=False),
+        brief=True,
+    )
+
+
+class Stage(NamedTuple):
+    """A stretch of every chain: sweeps that are discarded, then draws spread over more sweeps."""
+
+    warmup: int
+    sweeps: int
+    draws: int
+
+
+@dataclass(frozen=True)
+class Chains:
+    """Several chains on one table, which can always be run further."""
+
+    encoding: Encoding
+    cells: Cells
+    wanted: dict[int, Int[np.ndarray, " cell"]]  # The rows to fill, by column.
+    options: Options
+    seed: int
+    layout: Layout
+    states: list[State] | None = None  # One for each team, on the devices.
+    record: Record | None = None
+    done: int = 0
+
+    @cached_property
+    def costs(self) -> Costs:
+        return Costs.of(self.cells, self.options.components, self.options.factors)
+
+    @property
+    def teams(self) -> list[list[int]]:
+        """The chains that run in one call. A CPU is faster with a thread for each."""
+        chains = list(range(self.options.chains))
+        return [[c] for c in chains] if self.layout.on_cpu else [chains]
+
+    def extrapolated(self) -> dict[int, float]:
+        """Return the share of fills outside the observed range, for columns that have many."""
+        assert self.record is not None
+        summaries, margins = self.record.summaries, self.encoding.margins
+        shares = {j: float(summaries[j][..., 2].mean()) for j in margins if j in summaries}
+        return {j: share for j, share in shares.items() if share > MANY_EXTRAPOLATED}
+
+    def first_stage(self, sweeps: int) -> Stage:
+        warmup = sweeps // 2 if self.options.warmup is None else self.options.warmup
+        return Stage(warmup, sweeps - warmup, min(self.options.draws, sweeps - warmup))
+
+    def next_stage(self, sweeps: int) -> Stage:
+        """Plan more sweeps, so that the draws span about the second half of the longer run."""
+        half = -(-(self.done + sweeps) // 2)
+        kept = min(sweeps, half)
+        return Stage(sweeps - kept, kept, -(-min(self.options.draws, half) * kept // half))
+
+    def draws_after(self, stage: Stage) -> int:
+        half = -(-(self.done + stage.warmup + stage.sweeps) // 2)
+        return max(stage.draws, min(self.options.draws, half)) if self.done else stage.draws
+
+    def run(self, stage: Stage, crew: Crew, spend: bool = False) -> "Chains":
+        """Return the chains after `stage`, with its draws added to their record.
+
+        To `spend` these chains is to empty them of what is replaced, which spares a long table
+        from holding its states and fills twice.
+        """
+        earlier = self.record if stage.draws < self.draws_after(stage) else None
+        waiting = dict(enumerate(self.states or ()))
+        if spend and self.states and self.record:
+            self.states.clear()
+            if earlier is None:
+                self.record.fills.clear()
+        layout, teams = self.layout, self.teams
+        crew.plan(self.options.chains * (stage.warmup + stage.sweeps))
+        recorder = Recorder(self.encoding, layout, self.wanted, self.options.keep_labels)
+        with jax.enable_x64(False), jax.default_device(layout.local_device):
+            pace = self.costs.pace(early_sweeps(0 if self.done else stage.warmup))
+            settings = layout.place((self.options.hyperparameters(), pace), jax.P())
+            data = layout.place_cells(self.cells), *settings
+            waiting = waiting or {0: self._start(teams[0])}
+            with collector_paused():
+                advancer(layout.mesh)(self._words(teams[0]), waiting[0], *data, 0, 0)  # Compiles.
+
+            def begin(t: int) -> State:
+                return waiting.pop(t, None) or self._start(teams[t])
+
+            def run_team(t: int) -> tuple[State, Record]:
+                return self._run_team(teams[t], begin(t), data, stage, recorder, crew)
+
+            # Devices must all enter their exchanges in the same order.
+            every = range(len(teams))
+            runs = [run_team(t) for t in every] if layout.mesh else crew.map(run_team, every)
+        states, record = [run[0] for run in runs], _join([run[1] for run in runs], 0)
+        if earlier is not None:
+            record = earlier.followed_by(record, self.draws_after(stage))
+        done = self.done + stage.warmup + stage.sweeps
+        return replace(self, states=states, record=record, done=done)
+
+    def _start(self, team: list[int]) -> State:
+        def start(chain: int) -> State:
+            return start_state(np.random.default_rng([self.seed, chain]), self.cells, self.options)
+
+        return self.layout.place_states(Crew().map(start, team))
+
+    def _words(self, team: list[int]) -> UInt32[Array, "chain 2"]:
+        return self.layout.place(np.array([key_words(self.seed, chain) for chain in team]), jax.P())
+
+    def _run_team(
+        self, team: list[int], state: State, data: Any, stage: Stage, recorder: Recorder, crew: Crew
+    ) -> tuple[State, Record]:
+        advance, words, now = advancer(self.layout.mesh), self._words(team), self.done
+        speed = 1 if self.layout.on_cpu else ON_GPU
+        longest = max(1, int(speed * CALL_COST / self.costs.sweep))
+        filled = max(1, sum(map(len, self.wanted.values())))
+        kept = -(-max(FEWEST_KEPT, KEPT_CELLS // filled) // self.options.chains)
+        keep = np.arange(stage.draws)[::-1] % max(1, self.draws_after(stage) // kept) == 0
+        size = max(1, BATCH_CELLS // filled) if recorder.is_brief else 1
+
+        def batches() -> Iterator[tuple[list[Any], np.ndarray]]:
+            nonlocal state, now
+            for batch in np.split(np.arange(stage.draws), range(size, stage.draws, size)):
+                glimpses = []
+                for i in batch.tolist():
+                    target = self.done + stage.warmup + stage.sweeps * (i + 1) // stage.draws
+                    while now < target:
+                        step = min(longest, target - now)
+                        state = jax.block_until_ready(advance(words, state, *data, now, now + step))
+                        now += step
+                        crew.tick(step * len(team))
+                    glimpses.append(recorder.glimpse(state, bool(keep[i])))
+                yield glimpses, keep[batch]
+
+        # Beside a GPU the cores are idle, so they decode draws while it goes on. Processes
+        # exchange theirs as they decode, which must happen in order.
+        in_turn = self.layout.on_cpu or self.layout.spans_processes
+        decode: Any = map if in_turn else crew.map
+        records = list(decode(lambda batch: recorder.record(*batch), batches()))
+        return state, _join(records, 1)
+
+
+def _join(records: list[Record], axis: int) -> Record:
+    """Concatenate records, emptying them column by column so that no fills are held twice."""
+    fills = {
+        j: np.concatenate([record.fills.pop(j) for record in records], axis)
+        for j in list(records[0].fills)
+    }
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays, axis), *records)._replace(
+        fills=fills
+    )

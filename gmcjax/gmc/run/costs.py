@@ -1,0 +1,55 @@
+"""What a sweep costs. It follows from sizes alone, so that a seed repeats a run exactly."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gmcjax.gmc.model.state import Cells, Pace
+
+FEWEST_WARPS = 3
+LONGEST_PERIOD = 8
+MOST_EARLY = 150
+# Longer tables get less, since a slight cluster can be real there.
+MOST_FAVOUR, FAVOUR_BY_ROWS = 0.1, 5.0
+
+
+def early_sweeps(warmup: int) -> int:
+    """Return how many sweeps favour the larger components. They end before the warm-up does."""
+    return min(MOST_EARLY, 3 * warmup // 4)
+
+
+class Costs(NamedTuple):
+    """Nominal seconds on one core."""
+
+    base: float
+    groupings: float  # For one update of their parameters.
+    ordered: int
+    rows: int
+
+    @classmethod
+    def of(cls, cells: Cells, comps: int, factors: int) -> "Costs":
+        d, rows = cells.low.shape
+        per_row = 230 + 30 * d + comps * (5 + 0.06 * d * d + 0.15 * factors * factors)
+        sizes = (cells.group.max(1) + 1).tolist()
+        unknown = (cells.group < 0).any(0).sum()
+        base = 1.5e5 + 1e4 * d + (comps * d**3 + d * factors**3) / 2 + rows * per_row
+        base += unknown * (per_row + sum(sizes) * (4 + d / 8))
+        contexts = [comps, *sizes[:-1]]
+        groupings = sum(
+            b * (2000 + 12 * d * d + 300 * a) + 6 * d * rows
+            for a, b in zip(contexts, sizes, strict=False)
+        )
+        return cls(1e-9 * base, 1e-9 * groupings, d - int(cells.owns.sum()), rows)
+
+    def pace(self, early: int = 0) -> Pace:
+        warps = min(self.ordered, max(FEWEST_WARPS, self.ordered // 8))
+        favour = min(MOST_FAVOUR, FAVOUR_BY_ROWS / self.rows**0.5)
+        return Pace(np.int32(warps), np.int32(self._period), np.int32(early), np.float32(favour))
+
+    @property
+    def sweep(self) -> float:
+        return self.base + self.groupings / self._period
+
+    @property
+    def _period(self) -> int:
+        return int(np.clip(round(5 * self.groupings / self.base), 1, LONGEST_PERIOD))

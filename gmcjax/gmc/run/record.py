@@ -1,0 +1,144 @@
+"""What is kept of a chain's states: parameters, cluster sizes, fills and their summaries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from gmcjax.errors import GmcjaxError
+from gmcjax.gmc.model.encoding import Encoding
+from gmcjax.gmc.model.latent_mixture import LatentMixture
+from gmcjax.gmc.model.state import Parameters, State
+from gmcjax.gmc.run.layout import Layout
+
+MOST_SUMMARISED = 5000  # Of a column's fills, so that most draws cost the same on any table.
+
+
+class Record(NamedTuple):
+    """The draws of a stage. Dicts are keyed by column."""
+
+    parameters: Parameters  # Each array gains the axes (chain, draw).
+    occupancy: Int[np.ndarray, "chain draw comp"]
+    labels: Int[np.ndarray, "chain draw row"]  # With no rows unless they were asked for.
+    summaries: dict[int, Float[np.ndarray, "chain draw summary"]]  # See `Encoding.summarise`.
+    fills: dict[int, Float[np.ndarray, "chain kept cell"]]
+
+    def followed_by(self, later: "Record", draws: int) -> "Record":
+        """Return the last `draws` of both records, and the same share of their fills."""
+        share = draws / (self.occupancy.shape[1] + later.occupancy.shape[1])
+
+        def last(*pair: np.ndarray) -> np.ndarray:
+            both = np.concatenate(pair, 1)
+            return both[:, -max(1, round(share * both.shape[1])) :].copy()
+
+        return jax.tree.map(last, self, later)
+
+
+class Glimpse(NamedTuple):
+    """What one state of a team of chains shows of this process's rows."""
+
+    occupancy: Int[np.ndarray, "chain comp"]
+    labels: Int[np.ndarray, "chain row"]
+    u: Float[np.ndarray, "chain item"]  # In the order of `Places`.
+    group: Int[np.ndarray, "chain grouping cell"]
+
+
+class Places(NamedTuple):
+    """Where cells lie, column after column, so that one gather fetches them all."""
+
+    cells: Int[np.ndarray, "2 cell"]  # The block, and the place in it.
+    items: Int[np.ndarray, "3 item"]  # The block, entry and place: a cell can have several entries.
+    shapes: list[tuple[int, int]]  # Each column's numbers of entries and of cells.
+
+
+@dataclass(frozen=True)
+class Recorder:
+    encoding: Encoding
+    layout: Layout
+    wanted: dict[int, Int[np.ndarray, " cell"]]  # The rows to fill, by column.
+    keep_labels: bool
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether summaries take all the fills."""
+        return all(len(rows) <= MOST_SUMMARISED for rows in self.wanted.values())
+
+    def glimpse(self, state: State, whole: bool) -> tuple[Parameters, Glimpse]:
+        """Bring to the host the cells to fill, or only those that are summarised."""
+        (u, _, label, group), fetch = state.rows, self.layout.fetch
+        parameters = jax.tree.map(np.asarray, state.parameters)
+        comps, groupings = parameters.sticks.log_weight.shape[1], np.arange(group.shape[2])
+        labels = fetch(label, *self._everywhere)
+        own = labels[:, self._own] if self.layout.spans_processes else labels
+        occupancy = np.array([np.bincount(chain, minlength=comps) for chain in own])
+        (block, place), items, _ = self._places[bool(whole)]
+        return parameters, Glimpse(
+            occupancy,
+            labels[:, : len(labels.T) * self.keep_labels],
+            fetch(u, *items),
+            fetch(group, block, groupings[:, None], place),
+        )
+
+    def record(self, glimpses: Sequence[tuple[Parameters, Glimpse]], keep: np.ndarray) -> Record:
+        """Decode glimpses that are all whole, or of which none is to be kept."""
+        parameters, parts = jax.tree.map(lambda *x: np.stack(x, 1), *glimpses)
+        total = np.array([x.sum(dtype=float) for x in jax.tree.leaves(parameters)], np.float32)
+        if not np.isfinite(total).all():
+            raise GmcjaxError(
+                "The sampler left the range of its arithmetic. If you set hyperparameters, "
+                "move them towards the defaults; otherwise please report this table as a bug."
+            )
+        totals, parts = self.layout.everyones((total, parts))
+        if (totals != total).any():
+            raise GmcjaxError(
+                "The processes' copies of the parameters have drifted apart. Run them on machines "
+                "with the same hardware and the same versions of JAX and NumPy."
+            )
+        occupancy, labels, u, group = jax.tree.map(lambda x: x.sum(0, x.dtype), parts)
+        shape, summaries, fills = occupancy.shape[:2], {}, {}
+        law = LatentMixture.of(jax.tree.map(np.concatenate, parameters))
+        sizes = np.array(self._places[any(keep)].shapes, int).reshape(-1, 2)
+        entries = np.split(np.concatenate(u), sizes.prod(1).cumsum(), -1)
+        groups = np.split(np.concatenate(group), sizes[:, 1].cumsum(), -1)
+        for i, (j, rows) in enumerate(self.wanted.items()):
+            own = entries[i].reshape(len(groups[i]), *sizes[i])
+            numbers = self.encoding.decode(j, own, groups[i], law)
+            some = self._thinned(numbers) if numbers.shape[1] == len(rows) else numbers
+            summaries[j] = self.encoding.summarise(j, some).reshape(*shape, -1)
+            kept = numbers.reshape(*shape, -1)[:, keep]
+            fills[j] = kept.reshape(*kept.shape[:2], len(rows))
+        return Record(parameters, occupancy, labels.astype(np.uint8), summaries, fills)
+
+    @staticmethod
+    def _thinned(cells: np.ndarray) -> np.ndarray:
+        return cells[..., :: -(-cells.shape[-1] // MOST_SUMMARISED)]
+
+    @cached_property
+    def _places(self) -> dict[bool, Places]:
+        """Those of all the cells to fill (True), and of those that are summarised."""
+        every = self._locate(True)
+        return {True: every, False: every if self.is_brief else self._locate(False)}
+
+    def _locate(self, whole: bool) -> Places:
+        cells, items, shapes = [np.zeros((2, 0), np.int32)], [np.zeros((3, 0), np.int32)], []
+        for j, rows in self.wanted.items():
+            block, place = self.layout.locate(rows if whole else self._thinned(rows))
+            own = np.flatnonzero(self.encoding.owner == j).astype(np.int32)
+            cells.append(np.stack([block, place]))
+            items.append(np.reshape(np.broadcast_arrays(block, own[:, None], place), (3, -1)))
+            shapes.append((len(own), len(block)))
+        return Places(np.hstack(cells), np.hstack(items), shapes)
+
+    @cached_property
+    def _everywhere(self) -> Any:
+        return self.layout.locate(np.arange(len(self.layout.order)))
+
+    @cached_property
+    def _own(self) -> np.ndarray:
+        """Which rows lie on this process's devices."""
+        local = self.layout.is_local
+        return local.repeat(self.layout.shape[0] // len(local))[self._everywhere[0]]

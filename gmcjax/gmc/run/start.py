@@ -1,0 +1,164 @@
+"""A chain's random starting state: groups' means, regression fills and k-means."""
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy.special import ndtr, ndtri
+
+from gmcjax.gmc.gibbs.regrouping import BUCKET
+from gmcjax.gmc.gibbs.warps import GRID
+from gmcjax.gmc.model.options import Options
+from gmcjax.gmc.model.state import (
+    FAR,
+    Base,
+    Cells,
+    Components,
+    Factors,
+    Groups,
+    Parameters,
+    Regression,
+    Rows,
+    Shrinkage,
+    Spread,
+    State,
+    Sticks,
+)
+
+NOISE_SHARE = 0.2  # With factors: of what the other entries leave unexplained.
+ROWS_PER_CLUSTER = 50  # Spare clusters are slow to empty, and cost accuracy until they do.
+PAIRS_AT_ONCE = 2**22  # Of a row and a group.
+
+Latent = Float[np.ndarray, "latent row"]
+
+
+def start_state(rng: np.random.Generator, cells: Cells, options: Options) -> State:
+    """Return a state that is not in blocks, as `cells` are not."""
+    u, gaps, comps = _inside_cells(rng, cells), cells.gaps, options.components
+    groupings: list[Groups] = []
+    group, context = cells.group.copy(), np.zeros(u.shape[1], int)
+    for own in group:
+        contexts = len(groupings[-1].effect) if groupings else comps
+        groupings.append(_take_off_effects(rng, u, ~gaps, own, context, contexts))
+        context = own
+    _fill_by_regression(rng, u, gaps)
+    eta, factors = _principal_factors(rng, u, options.factors) if options.factors else (u, None)
+
+    (k, n), ordered = eta.shape, len(u) - cells.owns.sum()
+    label = _k_means(rng, eta, min(comps, n, 2 + n // ROWS_PER_CLUSTER))
+    centres, total = _means(eta, label, comps), _covariance(eta) + 0.01 * np.eye(k)
+    within = _covariance(eta - centres.T[:, label]) + 1e-3 * np.eye(k)
+    whiten, base = np.linalg.inv(np.linalg.cholesky(within)), options.fixed_base(k)
+    parameters = Parameters(
+        base or Base(within, np.full(k, 8), k + 11, 0),
+        None if base else Spread(eta.mean(1), np.linalg.inv(total)),
+        Components(centres, np.tile(whiten, (comps, 1, 1)), np.ones(comps)),
+        Sticks(np.full(comps, -np.log(comps)), 1.0),
+        factors,
+        tuple(groupings),
+        np.tile(GRID, (ordered, 1)),
+        np.ones((ordered, 2)),
+    )
+    rows = Rows(u, eta[: options.factors], label.astype(np.int32), group)
+    return State(jax.tree.map(lambda x: np.asarray(x, np.float32), parameters), rows)
+
+
+def _inside_cells(rng: np.random.Generator, cells: Cells) -> Latent:
+    """Spread each z over its cell: at the middle, a category would start as a cluster for good."""
+    z = rng.random(cells.low.shape, np.float32).clip(1e-6)
+    for t, low, high, outcome in zip(z, cells.low, cells.high, cells.outcome, strict=True):
+        if (known := outcome != 0).any():
+            t[:] = np.where(outcome > 0, ndtri(0.5 + t / 2), ndtri(0.84 * t) - 1).clip(-5, 5)
+        else:
+            known = (low > -FAR) | (high < FAR)
+            t[:] = ndtri(ndtr(low) * (1 - t) + ndtr(high) * t).clip(-5, 5).clip(low, high)
+        t[~known] = t[known].mean() if known.any() else 0
+    return z
+
+
+def _take_off_effects(
+    rng: np.random.Generator,
+    u: Latent,
+    seen: Bool[np.ndarray, "latent row"],
+    group: Int[np.ndarray, " row"],
+    context: Int[np.ndarray, " row"],
+    contexts: int,
+) -> Groups:
+    """Fill in the unknown groups by naive Bayes, and subtract shrunken means of groups from u."""
+    known, size = group >= 0, -(-(group.max() + 1) // BUCKET) * BUCKET
+    x, listed = seen * (u - u.mean(1, keepdims=True)), np.arange(size) <= group.max()
+    count, total, squares = (
+        np.array([np.bincount(group[known], own[known], size) for own in terms])
+        for terms in (seen, x, x * x)
+    )
+    within = (squares - total**2 / count.clip(1)).sum(1) / (count - 1).clip(0).sum(1).clip(1) + 1e-3
+    between = (squares.sum(1) / count.sum(1).clip(1) - within).clip(1e-3)
+    weight = count + (within / between)[:, None]
+    effect, variance = total / weight, within[:, None] * (1 + 1 / weight)
+
+    pairs = np.bincount((context * size + group)[known], minlength=contexts * size)
+    share = np.where(listed, pairs.reshape(-1, size).sum(0) / known.sum(), 1)
+    log_chance = np.where(listed, np.log(pairs.reshape(-1, size) + 3 * share), -np.inf)
+    terms = np.vstack(
+        [-2 * effect / variance, 1 / variance, effect**2 / variance + np.log(variance)]
+    )
+    for rows in np.array_split(np.flatnonzero(~known), 1 + len(group) * size // PAIRS_AT_ONCE):
+        misfit = np.vstack([x[:, rows], x[:, rows] ** 2, seen[:, rows]]).T @ terms
+        logit = log_chance[context[rows]] - misfit / 2
+        group[rows] = (logit + rng.gumbel(size=logit.shape)).argmax(1)
+    u -= seen * effect.astype(np.float32)[:, group]
+    log_share = np.where(listed, np.log(share * listed.sum()), -FAR)
+    spread = Spread(np.zeros(len(u)), np.diag(1 / between))
+    return Groups(effect.T, spread, log_share, np.zeros((contexts, size)), 1.0)
+
+
+def _fill_by_regression(
+    rng: np.random.Generator, u: Latent, gaps: Bool[np.ndarray, "latent row"]
+) -> None:
+    for noisy in [False] * 8 + [True] * 2:
+        covariance = _covariance(u)
+        ridge = np.diag(0.05 * covariance.diagonal() + 1e-4)
+        precision = np.linalg.inv(covariance + ridge).astype(np.float32)
+        shift = precision @ u.mean(1)
+        for j, gap in enumerate(gaps):
+            u[j] -= gap * (precision[j] @ u - shift[j]) / precision[j, j]
+            if noisy:
+                u[j, gap] += rng.normal(size=gap.sum()) / np.sqrt(precision[j, j])
+
+
+def _principal_factors(
+    rng: np.random.Generator, u: Latent, k: int
+) -> tuple[Float[np.ndarray, "factor row"], Factors]:
+    d, mean = len(u), u.mean(1, keepdims=True)
+    covariance = _covariance(u) + 0.01 * np.eye(d)
+    noise_var = NOISE_SHARE / np.linalg.inv(covariance).diagonal()
+    variance, axes = np.linalg.eigh(covariance - np.diag(noise_var))
+    loading = np.pad(axes[:, ::-1], ((0, 0), (0, max(k - d, 0))))[:, :k]
+    variance, weighted = np.pad(variance[::-1], (0, k))[:k].clip(0.02), loading.T / noise_var
+    doubt = np.linalg.inv(np.diag(1 / variance) + weighted @ loading)
+    eta = (doubt @ weighted).astype(np.float32) @ (u - mean)
+    eta += np.linalg.cholesky(doubt).astype(np.float32) @ rng.standard_normal(eta.shape, np.float32)
+    regression = Regression(loading, mean[:, 0], noise_var)
+    return eta, Factors(regression, Shrinkage(np.ones((d, k)), np.ones(k)))
+
+
+def _covariance(u: Latent) -> Float[np.ndarray, "latent latent"]:
+    centred = u - u.mean(1, keepdims=True)
+    return np.asarray(centred @ centred.T / u.shape[1], float)
+
+
+def _means(
+    eta: Float[np.ndarray, "factor row"], label: Int[np.ndarray, " row"], count: int
+) -> Float[np.ndarray, "comp factor"]:
+    totals = np.array([np.bincount(label, x, count) for x in eta])
+    return (totals / np.bincount(label, minlength=count).clip(1)).T.astype(np.float32)
+
+
+def _k_means(
+    rng: np.random.Generator, eta: Float[np.ndarray, "factor row"], count: int
+) -> Int[np.ndarray, " row"]:
+    """Return labels, the largest cluster first, as stick-breaking expects."""
+    centres = eta.T[rng.choice(eta.shape[1], count, replace=False)]
+    for _ in range(8):
+        label = (eta.T @ centres.T - (centres**2).sum(1) / 2).argmax(1)
+        centres = _means(eta, label, count)
+    return np.argsort(np.argsort(-np.bincount(label, minlength=count)))[label]

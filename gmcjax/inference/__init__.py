@@ -1,0 +1,1 @@
+"""What all samplers share: NUTS, results, diagnostics, pooling and the saved file."""

@@ -1,0 +1,1 @@
+"""From columns of known kinds to arrays, and back."""

@@ -1,0 +1,142 @@
+"""A file's habits: its decimal mark, and the words with which it leaves a cell out."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import pandas as pd
+
+from gmcjax.arguments import listing
+from gmcjax.tables import spelling
+from gmcjax.tables.io.accounting import plain_amounts
+from gmcjax.tables.io.casing import respellings
+from gmcjax.tables.io.decimals import decimal_mark, needs_point, number_readings
+from gmcjax.tables.io.layout import Say
+from gmcjax.tables.notation import HEAD_ROWS, holds_text, matching
+
+_REGIONS = {"EU", "EMEA", "APAC", "LATAM", "EUROPE", "ASIA"}
+
+
+def tidy(
+    table: pd.DataFrame,
+    separator: str,
+    padded_dashes: bool,
+    decimal: str | None,
+    missing: Collection[str],
+    levels: Mapping[str, Collection[str]],
+    labels: Collection[str],
+    say: Say,
+    refuse: Say,
+) -> pd.DataFrame:
+    """Return the table with its gaps missing, decimal points, and each word in one case.
+
+    `missing` lists texts that mean a gap in any column. Unless it holds "", so do the marks that
+    the file uses among its numbers, except where a column has them in `levels` or has blank cells.
+    The columns in `labels` hold no quantities, so their cells keep their spelling.
+    """
+    guessing, blanks = "" not in missing, table.isna().any().to_numpy()
+    table = table.mask(table.isin(list(missing))) if missing else table.copy(deep=False)
+    kept = {name: set(meant) for name, meant in levels.items()} | dict.fromkeys(labels)
+    table = plain_amounts(table, kept, padded_dashes, say, refuse)
+    texts, marks, readings = {}, {}, {}
+    for j in range(table.shape[1]):
+        values = _telling_values(table.iloc[:, j].dropna())
+        marks[j] = {v for v in values if isinstance(v, str) and spelling.is_gap_mark(v)}
+        marks[j] -= set(levels.get(table.columns[j], ()))
+        texts[j] = [v for v in values if isinstance(v, str) and v not in marks[j]]
+        if found := number_readings(texts[j], len(values) - len(marks[j])):
+            readings[j] = found
+    habits = {
+        mark
+        for j in readings
+        if texts[j] or len(marks[j]) < table.iloc[:, j].nunique()
+        for mark in marks[j]
+    }
+    quantities = [found for j, found in readings.items() if table.columns[j] not in labels]
+    certain = {next(iter(found)) for found in quantities if len(found) == 1}
+
+    for j, name in enumerate(table.columns):
+        cells, gaps = table.iloc[:, j], marks[j]
+        if j in readings and name not in labels:
+            point = decimal_mark(name, texts[j], readings[j], certain, separator, decimal, refuse)
+            if changes := readings[j].get(point):
+                cells = cells.map(changes).fillna(cells).astype(cells.dtype)
+                example = next(iter(changes.items()))
+                say(f"Column {name!r}: read {example[0]} as {example[1]}, and others likewise.")
+        elif gaps and j not in readings:
+            gaps = gaps & habits if guessing and not blanks[j] else set()
+            if code := next((mark for mark in gaps if _may_be_code(mark, texts[j])), None):
+                refuse(
+                    f"column {name!r}: {code!r} may be a gap, as among this file's numbers, or a "
+                    f"code like {texts[j][0]!r}, as for Namibia, North America or sodium. If it is "
+                    f"a gap, add --missing {code}. If it is a code, add --missing '', or list it "
+                    "under the column's 'levels' in the spec."
+                )
+            elif gaps:
+                say(
+                    f"Column {name!r}: took {_quoted(gaps)} for a gap, as among this file's "
+                    "numbers. If it is a real category, add --missing ''."
+                )
+            if (left := marks[j] - gaps) and guessing:
+                say(
+                    f"Column {name!r}: kept {_quoted(left)} as a category. "
+                    f"If it means a gap, add --missing {min(left)!r}."
+                )
+        cells = cells.mask(cells.isin(gaps)) if gaps else cells
+        if j not in readings and texts[j] and (name not in labels or levels.get(name)):
+            cells = _in_one_case(name, cells, levels.get(name, ()), say)
+        table.isetitem(j, cells)
+    return table
+
+
+def _may_be_code(mark: str, others: list[str]) -> bool:
+    """Tell whether a column's other texts are regions or elements, as NA and Na can be."""
+    if not (shape := {"NA": "[A-Z]{2}", "Na": "[A-Z][a-z]?"}.get(mark)):
+        return False
+    alike = sum(bool(re.fullmatch(shape, text)) for text in others)
+    return 2 * alike > len(others) or not _REGIONS.isdisjoint(map(str.upper, others))
+
+
+def _in_one_case(name: str, cells: pd.Series, levels: Collection[str], say: Say) -> pd.Series:
+    if not (changes := respellings(name, cells, levels)):
+        return cells
+    say(
+        f"Column {name!r}: read {listing(f'{old!r} as {new!r}' for old, new in changes.items())}. "
+        "If case matters, list each spelling under 'levels' in the spec."
+    )
+    return cells.mask(cells.isin(changes), cells.map(changes)).astype(cells.dtype)
+
+
+def without_codes(table: pd.DataFrame, missing: Collection[str]) -> pd.DataFrame:
+    """Return the table with gaps for the `missing` texts, a number among them in any spelling."""
+    patterns = []
+    for code in filter(None, missing):
+        whole, _, decimals = code.partition(".")
+        if not spelling.PLAIN_NUMBER.fullmatch(code):
+            patterns.append(re.escape(code))
+        elif decimals := decimals.rstrip("0"):
+            patterns.append(rf"{whole}\.{decimals}0*")
+        else:
+            patterns.append(rf"{whole}(?:\.0*)?")
+    table = table.copy(deep=False)
+    for j in range(table.shape[1] if patterns else 0):
+        cells = table.iloc[:, j]
+        coded = cells.astype("string").str.fullmatch(f"(?:{'|'.join(patterns)})", na=False)
+        table.isetitem(j, cells.mask(coded))
+    return table
+
+
+def _telling_values(cells: pd.Series) -> list[Any]:
+    """Return the distinct values, or only some of them if the rest are numbers of the same sort."""
+    if len(cells) > HEAD_ROWS and holds_text(cells.dtype):
+        plain = matching(cells, spelling.SHORT_NUMBER)
+        numbers, others = cells[plain], cells[~plain].unique().tolist()
+        head = numbers.iloc[:HEAD_ROWS].tolist()
+        alike = any(map(needs_point, head)) or not matching(numbers, r".*\..*").any()
+        if alike and all(map(spelling.is_gap_mark, others)):
+            return list(dict.fromkeys([*head, *others]))
+    return cells.unique().tolist()
+
+
+def _quoted(marks: set[str]) -> str:
+    return listing(map(repr, sorted(marks)))
