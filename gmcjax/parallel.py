@@ -21,7 +21,7 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
-class Crew:
+class WorkerPool:
     """Runs jobs in threads: jitted calls release the GIL, and need no extra JAX devices.
 
     `progress=None` shows the bar in terminals and notebooks, and keeps it out of logs.

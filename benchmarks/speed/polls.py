@@ -19,9 +19,11 @@ RESPONDENTS, CHAINS, DRAWS = 1000, 4, 1000
 def simulate(count: int, parties: int, houses: int) -> tuple[pd.DataFrame, np.ndarray]:
     """With several houses, each leans its own way."""
     rng = np.random.default_rng(0)
-    leanings = np.linspace(1, 4, parties) * rng.lognormal(0, 0.1, (houses, parties))
+    log_group_prior = np.linspace(1, 4, parties) * rng.lognormal(0, 0.1, (houses, parties))
     house = np.arange(count) % houses
-    votes = rng.multinomial(RESPONDENTS, (leanings / leanings.sum(1, keepdims=True))[house])
+    votes = rng.multinomial(
+        RESPONDENTS, (log_group_prior / log_group_prior.sum(1, keepdims=True))[house]
+    )
     return pd.DataFrame(votes / RESPONDENTS).add_prefix("party "), house
 
 

@@ -68,7 +68,7 @@ def _nearest(problem: Problem, draws: int, total: int) -> Found:
             "does not allow. Raise keep or max_simulations."
         )
     proposal, parts, shown = FromPrior(problem.prior), list[Particles](), 0
-    problem.crew.plan(draws)
+    problem.workers.plan(draws)
     for start in range(0, total, problem.most_rows):
         end = min(start + problem.most_rows, total)
         values, points, log_weight = proposal.draw(end - start)
@@ -77,7 +77,7 @@ def _nearest(problem: Problem, draws: int, total: int) -> Found:
             # The order of simulation, which the values do not affect, breaks ties and is kept.
             pool = join(parts)
             parts = [pool.take(np.sort(np.argsort(pool.distance, kind="stable")[:draws]))]
-        problem.crew.tick(draws * end // total - shown)
+        problem.workers.tick(draws * end // total - shown)
         shown = draws * end // total
     if (finite := int((parts[0].distance < math.inf).sum())) < draws:
         reason = shortfall(problem, None, finite, draws, total)

@@ -112,7 +112,7 @@ def _walk(
     states = np.full((count, draws, 1 + starts.values.shape[1]), np.nan)
     states[:, 0, 0], states[:, 0, 1:] = starts.distance, starts.values
     time, moves, shown = np.zeros(count, int), np.zeros(count, int), 0
-    problem.crew.plan(count * draws)
+    problem.workers.plan(count * draws)
     while (active := np.flatnonzero(time < total)).size:
         ahead = _steps_ahead(problem, len(active), (time.sum() + 1) / (moves.sum() + 1))
         tries = points[active, None] + rng.standard_normal((len(active), ahead, dim)) @ step.T
@@ -132,7 +132,7 @@ def _walk(
         slot = np.maximum(time[who] - 1 - warmup, 0) // thin
         states[who, slot, 0], states[who, slot, 1:] = distances[row], values[row]
         done = int(time.sum()) * draws // total
-        problem.crew.tick(done - shown)
+        problem.workers.tick(done - shown)
         shown = done
     latest = np.maximum.accumulate(np.where(np.isnan(states[..., 0]), 0, np.arange(draws)), axis=1)
     return np.take_along_axis(states, latest[..., None], axis=1), moves / total

@@ -17,7 +17,7 @@ from gmcjax.abc.summaries import compare_sizes, conform, flatten, leaves
 from gmcjax.arguments import check_options, real_number, resolve_seed, suggest, whole_number
 from gmcjax.errors import GmcjaxError
 from gmcjax.memory import check_memory
-from gmcjax.parallel import Crew
+from gmcjax.parallel import WorkerPool
 
 NORMS = {"euclidean": 2, "manhattan": 1, "chebyshev": np.inf}
 OPTIONS = ("distance", "standardize", "max_simulations", "batch_size", "progress")
@@ -56,8 +56,8 @@ def posed(
             )
         simulator = simulator.simulator(given.observed)
     x64 = getattr(simulator, "float64", False) or jax.enable_x64.value
-    with jax.enable_x64(x64), Crew(label, "draws", options.pop("progress", None)) as crew:
-        yield Problem(crew, given._replace(simulator=simulator), kept, usual_budget, **options)
+    with jax.enable_x64(x64), WorkerPool(label, "draws", options.pop("progress", None)) as workers:
+        yield Problem(workers, given._replace(simulator=simulator), kept, usual_budget, **options)
 
 
 class Problem:
@@ -65,7 +65,7 @@ class Problem:
 
     def __init__(
         self,
-        crew: Crew,
+        workers: WorkerPool,
         given: Given,
         kept: int,
         usual_budget: int,
@@ -82,7 +82,7 @@ class Problem:
             raise GmcjaxError(f"distance cannot be {distance!r}. {suggest(distance, NORMS)}")
         if callable(distance) and standardize is not False:
             raise GmcjaxError("standardize works with named distances. Scale inside your own.")
-        self.crew, self.seed = crew, resolve_seed(seed)
+        self.workers, self.seed = workers, resolve_seed(seed)
         self.rng = np.random.default_rng(self.seed)
         self.budget = usual_budget
         if max_simulations is not None:
@@ -132,7 +132,7 @@ class Problem:
         return (distances < epsilon) | (distances == 0)
 
     def _summaries(self, values: Values) -> Summaries:
-        summaries = self.engine.run(values, self.crew)
+        summaries = self.engine.run(values, self.workers)
         self.simulations += len(values)
         self.failures += int((~np.isfinite(summaries)).any(1).sum())
         return summaries

@@ -70,7 +70,7 @@ def search(problem: Problem, proposal: Proposal, epsilon: Any, wanted: int, advi
     parts: list[Particles] = []
     tried, ess, allowed, start = 0, 0.0, problem.budget - problem.simulations, problem.simulations
     log_sum = log_squares = -math.inf
-    problem.crew.plan(wanted)
+    problem.workers.plan(wanted)
     while ess < wanted:
         left = allowed - (used := problem.simulations - start)
         # Uneven weights make `ess` jump, so the most hopeful rate is judged by the count of hits.
@@ -91,7 +91,7 @@ def search(problem: Problem, proposal: Proposal, epsilon: Any, wanted: int, advi
             log_sum = float(np.logaddexp.reduce(log_weight, initial=log_sum))
             log_squares = float(np.logaddexp.reduce(2 * log_weight, initial=log_squares))
             ess = round(math.exp(2 * log_sum - log_squares), 2)
-        problem.crew.tick(min(int(ess), wanted) - shown)
+        problem.workers.tick(min(int(ess), wanted) - shown)
     return Found(join(parts), problem.simulations - start)
 
 

@@ -19,7 +19,7 @@ from gmcjax.abc.priors import Prior, Values
 from gmcjax.abc.summaries import flatten, leaves
 from gmcjax.errors import GmcjaxError
 from gmcjax.numerics.compiling import on_cpu, quick_jit
-from gmcjax.parallel import Crew
+from gmcjax.parallel import WorkerPool
 
 Simulator = Callable[[Any, dict[str, Any]], Any]
 Summary = Callable[[Any], Any]
@@ -111,7 +111,7 @@ class Plain:
             return []
         return [leaf.dtype for leaf in leaves(summary(self.example))]
 
-    def run(self, values: Values, crew: Crew) -> Summaries:
+    def run(self, values: Values, workers: WorkerPool) -> Summaries:
         return np.array([self._summarise(self._simulate(row)) for row in values])
 
     def _simulate(self, row: Float[np.ndarray, " value"]) -> Any:
@@ -178,13 +178,13 @@ class Compiled:
         self._program = quick_jit(self._loop)
         return [part.dtype for part in parts]
 
-    def run(self, values: Values, crew: Crew) -> Summaries:
+    def run(self, values: Values, workers: WorkerPool) -> Summaries:
         starts = range(0, len(values), self.capacity)
         jobs = [(key_words(self._rng, self.capacity), values[k:][: self.capacity]) for k in starts]
         if not self._warm or len(jobs) == 1 or self._later:  # The user's Python needs one thread.
             self._warm = True
             return np.concatenate([self._block(job) for job in jobs])
-        return np.concatenate(crew.map(self._block, jobs))
+        return np.concatenate(workers.map(self._block, jobs))
 
     def _block(self, job: tuple[Words, Values]) -> Summaries:
         words, values = job

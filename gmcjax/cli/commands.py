@@ -279,15 +279,15 @@ def _standard_output() -> Iterator[TextIO]:
 
 
 def _write_rows(chunks: Chunks, rows: int, output: Path | None) -> None:
-    from gmcjax.parallel import Crew
+    from gmcjax.parallel import WorkerPool
 
     def counted() -> Chunks:
         # A bar among the rows on a terminal would garble them.
-        with Crew("Writing", "rows", None if output else False) as crew:
-            crew.plan(rows)
+        with WorkerPool("Writing", "rows", None if output else False) as workers:
+            workers.plan(rows)
             for chunk in chunks:
                 yield chunk
-                crew.tick(len(chunk))
+                workers.tick(len(chunk))
 
     if output is None:
         with _standard_output() as file:

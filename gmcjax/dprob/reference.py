@@ -168,7 +168,7 @@ class Reference:
         yield from self._copies()
         if not self.optima:
             return
-        if not self.optima[0].settled:
+        if not self.optima[0].converged:
             yield "The search for the reference did not settle. Try isotropic=True."
         if self.posterior.logs[0] > HIGHEST - 0.01:
             yield (

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from scipy.optimize import minimize
 
 from gmcjax.dprob.process import Logs, Problem, interpolates, objective
-from gmcjax.parallel import Crew
+from gmcjax.parallel import WorkerPool
 
 # Bounds on every log. Beyond the upper one, rounding in K can swamp the identity in Q.
 LOWEST, HIGHEST = -10.0, 25.0
@@ -25,7 +25,7 @@ Point = Float[np.ndarray, " free"]
 class Optimum(NamedTuple):
     objective: float
     logs: Logs
-    settled: bool
+    converged: bool
     passed_over: bool = False
 
 
@@ -37,11 +37,11 @@ def search(
     # Which free parameter each log takes.
     source = np.minimum(np.arange(1 + inputs), 1) if isotropic else np.arange(1 + inputs)
 
-    with Crew("Reference", "steps", progress) as crew:
+    with WorkerPool("Reference", "steps", progress) as workers:
 
         def evaluate(point: Point) -> tuple[float, Point]:
             value, gradient = objective(point[source], problem)
-            crew.tick(1)
+            workers.tick(1)
             return value, np.bincount(source, gradient)
 
         points = _starts(starts, inputs, seed)[:, : source[-1] + 1]
@@ -102,4 +102,4 @@ def _descend(
         callback=stop_when_level,
         options={"ftol": 0, "gtol": tolerance / unit, "maxcor": 30, "maxiter": MOST_STEPS},
     )
-    return Optimum(first + path[-1], end.x, settled=end.nit < MOST_STEPS)
+    return Optimum(first + path[-1], end.x, converged=end.nit < MOST_STEPS)

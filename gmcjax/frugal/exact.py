@@ -14,7 +14,7 @@ from gmcjax.distributions.copulas.written import Written
 from gmcjax.errors import SpecError
 from gmcjax.frugal import faults, law
 from gmcjax.numerics.compiling import quick_jit
-from gmcjax.parallel import Crew
+from gmcjax.parallel import WorkerPool
 from gmcjax.spec.design import Design, Stated
 
 # Rows are padded to one of a few sizes, so that a new n seldom compiles again.
@@ -124,8 +124,8 @@ def draw_rows(
             row[:] = np.broadcast_to(values[name], size)[: len(row)]
         return bool(np.isfinite(rows).all())
 
-    with jax.enable_x64(True), Crew() as crew:
-        sound = crew.map(fill, blocks)
+    with jax.enable_x64(True), WorkerPool() as workers:
+        sound = workers.map(fill, blocks)
     if not all(sound):
         block = blocks[sound.index(False)]
         rows = table[:, place(block)] if choices else table

@@ -13,7 +13,7 @@ from gmcjax.errors import SpecError
 from gmcjax.frugal import faults, law
 from gmcjax.frugal.faults import Columns
 from gmcjax.numerics.compiling import quick_jit
-from gmcjax.parallel import Crew
+from gmcjax.parallel import WorkerPool
 from gmcjax.spec.design import Design, Stated
 from gmcjax.spec.order import sampling_order
 
@@ -79,8 +79,8 @@ def pointwise(
         tile = result[corner[0] : corner[0] + height, corner[1] : corner[1] + width]
         tile[:] = np.asarray(found)[: tile.shape[0], : tile.shape[1]]
 
-    with jax.enable_x64(True), Crew() as crew:
-        crew.map(fill, [(i, j) for i in range(0, count, height) for j in range(0, n, width)])
+    with jax.enable_x64(True), WorkerPool() as workers:
+        workers.map(fill, [(i, j) for i in range(0, count, height) for j in range(0, n, width)])
     return result if n == len(places) else result[:, places]
 
 

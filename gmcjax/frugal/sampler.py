@@ -15,7 +15,7 @@ from gmcjax.errors import GmcjaxError
 from gmcjax.frugal import exact, law
 from gmcjax.frugal.priors import Matrix, Plan, Prior, Vector, coefficients
 from gmcjax.inference import nuts
-from gmcjax.parallel import Crew
+from gmcjax.parallel import WorkerPool
 
 
 class Target(NamedTuple):
@@ -99,6 +99,6 @@ def sample(
     )
     # Twice the posterior's spread, so that R-hat can tell whether the chains have met.
     starts[:, :size] *= 2
-    with jax.enable_x64(True), Crew("Fitting", "steps", progress) as crew:
+    with jax.enable_x64(True), WorkerPool("Fitting", "steps", progress) as workers:
         target = whiten(jax.device_put(target), latents)
-        return nuts.sample(_POSTERIOR, target, starts, tuning, draws, seed, crew)
+        return nuts.sample(_POSTERIOR, target, starts, tuning, draws, seed, workers)

@@ -15,7 +15,7 @@ from gmcjax.gmc.fit import GMCFit
 from gmcjax.gmc.model.options import Options
 from gmcjax.gmc.preparing import prepare
 from gmcjax.inference.imputations import MOST_TABLES, Imputations
-from gmcjax.parallel import Crew
+from gmcjax.parallel import WorkerPool
 from gmcjax.spec.learned import parse_learned
 from gmcjax.tables.infer.schema import infer_schema
 
@@ -55,9 +55,9 @@ def fit_gmc(
     settings = Options.parse(learned.options, options)
     schema = infer_schema(table, learned)
     chains, table = prepare(schema, table, settings, seed, devices), table.copy()
-    with Crew("Sampling", "sweeps", progress) as crew:
+    with WorkerPool("Sampling", "sweeps", progress) as workers:
         first = int(np.clip(round(FIRST_COST / chains.costs.sweep, -2), LEAST_SWEEPS, MOST_FIRST))
-        chains = chains.run(chains.first_stage(settings.sweeps or first), crew)
+        chains = chains.run(chains.first_stage(settings.sweeps or first), workers)
         fit = GMCFit.of(schema, table, chains)
         far = fit.diagnose().table["ess"].min() < MIN_ESS / 2
         budget = settings.budget or (BUDGET_IF_FAR if far else BUDGET)
@@ -73,7 +73,7 @@ def fit_gmc(
                     message += f" budget={math.ceil(2 * chains.done * cost)} allows twice that."
                 warnings.warn(f"{message} {fit.diagnose()}", ConvergenceWarning, stacklevel=2)
                 break
-            chains = chains.run(chains.next_stage(more), crew, spend=True)
+            chains = chains.run(chains.next_stage(more), workers, spend=True)
             fit = GMCFit.of(schema, table, chains)
     return fit
 

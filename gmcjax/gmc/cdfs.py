@@ -12,7 +12,7 @@ from scipy.special import ndtr
 from gmcjax.arguments import check_prob, suggest
 from gmcjax.errors import GmcjaxError
 from gmcjax.gmc.model.margins import Margin, Numbers, Vector
-from gmcjax.parallel import Crew
+from gmcjax.parallel import WorkerPool
 from gmcjax.tables.codec.column import Column
 
 if TYPE_CHECKING:
@@ -102,7 +102,9 @@ def _simulated(fit: "GMCFit", column: Column, numbers: Vector) -> Numbers:
     posterior = replace(fit._posterior, panel=None)
     uncensored, draws = replace(column, censored=None), []
     for seed in range(SIMULATED_DRAWS):
-        rows = np.concatenate([own for _, own in posterior.simulate(n, 1, seed, True, Crew())])
+        rows = np.concatenate(
+            [own for _, own in posterior.simulate(n, 1, seed, True, WorkerPool())]
+        )
         cells = fit.schema.build(rows).iloc[:, place].dropna()
         if len(cells):
             drawn = np.sort(uncensored.read(cells).high)

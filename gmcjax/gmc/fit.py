@@ -20,13 +20,13 @@ from gmcjax.gmc.model.options import Options
 from gmcjax.gmc.posterior.draws import Posterior
 from gmcjax.gmc.posterior.thinning import Fills, kept_fills
 from gmcjax.gmc.run.chains import Chains
-from gmcjax.gmc.sharing import LABELS_REASON, Sharing, Survey, anonymise, without_values
+from gmcjax.gmc.sharing import LABELS_REASON, EntityStructure, Sharing, anonymise, without_values
 from gmcjax.inference.diagnostics import Diagnosis
 from gmcjax.inference.imputations import MOST_TABLES, Imputations
 from gmcjax.inference.results import Draws, Result
 from gmcjax.inference.storage import write_fit
 from gmcjax.memory import check_memory
-from gmcjax.parallel import Crew
+from gmcjax.parallel import WorkerPool
 from gmcjax.tables.codec.chunks import CHUNK_ROWS, recut
 from gmcjax.tables.codec.schema import Schema
 from gmcjax.tables.infer.schema import check_new_rows
@@ -107,7 +107,7 @@ class GMCFit(Result):
     @property
     def entities(self) -> list[str]:
         """The columns that name people or the like, each of whom has several rows."""
-        return list(self._sharing.entities) if self._sharing else self._survey.names(self.schema)
+        return list(self._sharing.entities) if self._sharing else self._structure.names(self.schema)
 
     def shareable(self) -> "GMCFit":
         """Return the fit without its rows, and without anything that points to one entity.
@@ -117,22 +117,24 @@ class GMCFit(Result):
         return self if self._sharing else self._shareable
 
     @cached_property
-    def _survey(self) -> Survey:
+    def _structure(self) -> EntityStructure:
         if self._training is not None:
-            return Survey.of(
+            return EntityStructure.of(
                 self.schema, self._posterior.encoding, self._training.table, self.options.entities
             )
         # A file of format 1 may hold its entities' effects, and no rows to find them in.
-        spans = self._posterior.simulate(min(self._size(None), MOST_SURVEYED), 1, 0, True, Crew())
+        spans = self._posterior.simulate(
+            min(self._size(None), MOST_SURVEYED), 1, 0, True, WorkerPool()
+        )
         rows = self.schema.build(np.concatenate([numbers for _, numbers in spans]))
-        return Survey.of(self.schema, self._posterior.encoding, rows, None, simulated=True)
+        return EntityStructure.of(self.schema, self._posterior.encoding, rows, None, simulated=True)
 
     @cached_property
     def _shareable(self) -> "GMCFit":
-        if not self._survey.entities and not any(self._survey.private):
+        if not self._structure.entities and not any(self._structure.private):
             return replace(self, _training=None, _sharing=Sharing())
-        schema, posterior, sharing = anonymise(self.schema, self._posterior, self._survey)
-        every = without_values(self.groups["identified"], self._survey, self.schema)
+        schema, posterior, sharing = anonymise(self.schema, self._posterior, self._structure)
+        every = without_values(self.groups["identified"], self._structure, self.schema)
         judged = verdict.verdict(every, self.options, self._stuck, self._verdict.notes)
         groups = {
             **self.groups,
@@ -157,8 +159,8 @@ class GMCFit(Result):
         """Return a fit whose chains have run `sweeps` further: by default, as far again."""
         table, chains = self._rows("run on")
         stage = chains.next_stage(self.sweeps if sweeps is None else whole_number("sweeps", sweeps))
-        with Crew("Sampling", "sweeps", progress) as crew:
-            return self.of(self.schema, table, chains.run(stage, crew))
+        with WorkerPool("Sampling", "sweeps", progress) as workers:
+            return self.of(self.schema, table, chains.run(stage, workers))
 
     def impute(
         self,
@@ -216,8 +218,8 @@ class GMCFit(Result):
             refuse_unobserved_levels(self.schema, self._posterior.encoding, low, high)
         else:
             mark_new_groups(self.schema, self._posterior.encoding, table, low, high)
-        with Crew("Imputing", "rows", progress) as crew:
-            return self._posterior.impute(low, high, wanted, m, seed, crew)
+        with WorkerPool("Imputing", "rows", progress) as workers:
+            return self._posterior.impute(low, high, wanted, m, seed, workers)
 
     def simulate(
         self,
@@ -248,8 +250,8 @@ class GMCFit(Result):
         known, draws = given_table(schema, given, n), self._check_simulating(draws, adjust)
         low, high, _ = schema.encode(known)
         refuse_unobserved_levels(schema, self._posterior.encoding, low, high)
-        with Crew("Simulating", "rows", progress) as crew:
-            numbers = self._posterior.simulate_given(low, high, draws, seed, adjust, crew)
+        with WorkerPool("Simulating", "rows", progress) as workers:
+            numbers = self._posterior.simulate_given(low, high, draws, seed, adjust, workers)
         table = with_given(schema, numbers.clip(low, high), known)
         table = self._sharing.labelled(schema, table, size=1)
         table.attrs["seed"] = seed
@@ -289,8 +291,8 @@ class GMCFit(Result):
         sharing, size = self._sharing or Sharing(), panel.size if panel else 1
 
         def tables() -> Iterator[pd.DataFrame]:
-            with Crew("Simulating", "rows", progress) as crew:
-                for span, numbers in self._posterior.simulate(n, draws, seed, adjust, crew):
+            with WorkerPool("Simulating", "rows", progress) as workers:
+                for span, numbers in self._posterior.simulate(n, draws, seed, adjust, workers):
                     table = self.schema.build(numbers).set_axis(pd.RangeIndex(span))
                     table = sharing.labelled(self.schema, table, size)
                     table.attrs["seed"] = seed

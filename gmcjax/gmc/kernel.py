@@ -85,9 +85,9 @@ class GMCKernel(MCMCKernel):
         chains = self._chains
         key = jax.random.wrap_key_data(jax.random.key_data(state.rng_key), impl=GENERATOR)
         cells = cells_in_blocks(chains.cells, chains.layout.shape, chains.layout.order)
-        data = cells, chains.options.hyperparameters(), chains.costs.pace()
-        cells, prior, pace = jax.tree.map(_widen, data)
-        swept = sweep(key, state.turn, _unwrap(state), Blocks(cells), prior, pace)
+        data = cells, chains.options.hyperparameters(), chains.costs.schedule()
+        cells, prior, schedule = jax.tree.map(_widen, data)
+        swept = sweep(key, state.turn, _unwrap(state), Blocks(cells), prior, schedule)
         return _wrap(swept, state.rng_key, state.turn + 1)
 
     def complete(self, state: KernelState) -> pd.DataFrame:

@@ -11,7 +11,12 @@ from gmcjax.errors import GmcjaxError
 from gmcjax.gmc.model.encoding import Choice, Encoding
 from gmcjax.gmc.model.grouping_selection import codes_of
 from gmcjax.gmc.model.margins import Margin
-from gmcjax.gmc.posterior.anonymous import FEWEST_IN_COMPONENT, Crowd, anonymous_posterior, smoothed
+from gmcjax.gmc.posterior.anonymous import (
+    FEWEST_IN_COMPONENT,
+    EntityCount,
+    anonymous_posterior,
+    smoothed,
+)
 from gmcjax.gmc.posterior.draws import Posterior
 from gmcjax.gmc.posterior.entities import SMALL_GROUP, TYPOS, Entity, Variable, find_entities
 from gmcjax.gmc.posterior.panels import Panel, within_covariance
@@ -46,7 +51,7 @@ class Sharing(NamedTuple):
         return table
 
 
-class Survey(NamedTuple):
+class EntityStructure(NamedTuple):
     """The entities of a table, whose columns count as in its schema."""
 
     table: pd.DataFrame
@@ -61,7 +66,7 @@ class Survey(NamedTuple):
         table: pd.DataFrame,
         stated: Sequence[str] | None,
         simulated: bool = False,
-    ) -> "Survey":
+    ) -> "EntityStructure":
         """A `simulated` table has only the modelled columns, and stands in for one that is lost."""
         labels, modelled = [c.label for c in schema.columns], _modelled(schema)
         grouped = [modelled[own.column] for own in encoding.groupings]
@@ -108,10 +113,10 @@ class Survey(NamedTuple):
 
 
 def anonymise(
-    schema: Schema, posterior: Posterior, survey: Survey
+    schema: Schema, posterior: Posterior, structure: EntityStructure
 ) -> tuple[Schema, Posterior, Sharing]:
     """Return the schema and the posterior with nothing left in them that points to an entity."""
-    entities, encoding = survey.entities, posterior.encoding
+    entities, encoding = structure.entities, posterior.encoding
     modelled, columns = _modelled(schema), list(schema.columns)
     personal = {j for own in entities for j in own.personal}
     hidden = {j for j in personal if columns[j].kind == "nominal"}
@@ -131,38 +136,40 @@ def anonymise(
     grouped = [modelled[own.column] for own in encoding.groupings]
     if not np.isin(encoding.owner, list(kept)).any():
         raise GmcjaxError(
-            f"Only the labels of {survey.names(schema)[0]!r} were modelled, and they cannot be "
+            f"Only the labels of {structure.names(schema)[0]!r} were modelled, and they cannot be "
             "shared. If they are categories and no entities, fit with entities=[]."
         )
-    crowds = [
-        Crowd(own.number, grouped.index(own.key[0]) if own.key[0] in grouped else None)
+    numbers_of = [
+        EntityCount(own.number, grouped.index(own.key[0]) if own.key[0] in grouped else None)
         for own in entities
     ]
     shared = replace(schema, columns=tuple(columns))
-    numbers = schema.numbers(survey.table)
+    numbers = schema.numbers(structure.table)
     group = np.array([own.find(numbers, numbers) for own in encoding.groupings])
-    posterior = anonymous_posterior(posterior, kept, survey.private, crowds, group)
-    sharing, key = Sharing(survey.names(schema)), entities[0].key[0] if entities else -1
+    posterior = anonymous_posterior(posterior, kept, structure.private, numbers_of, group)
+    sharing, key = Sharing(structure.names(schema)), entities[0].key[0] if entities else -1
     if key in hidden and (key in modelled or schema.columns[key].inferred):
         finest = entities[0]
         fixed = [k for k, j in enumerate(_modelled(shared)) if j in finest.fixed]
         rows, pairs = np.unique(finest.pairs, return_inverse=True)
-        numbers = shared.numbers(survey.table.iloc[rows])
+        numbers = shared.numbers(structure.table.iloc[rows])
         low, high = (np.where(np.isnan(numbers), end, numbers) for end in (-np.inf, np.inf))
         cells, owner = posterior.encoding.cells(low, high), posterior.encoding.owner
         within = within_covariance(cells, pairs.reshape(2, -1), np.isin(owner, fixed))
-        real = survey.table.loc[:, survey.table.columns.isin([schema.columns[key].name])].iloc[:, 0]
+        real = structure.table.loc[
+            :, structure.table.columns.isin([schema.columns[key].name])
+        ].iloc[:, 0]
         posterior = replace(posterior, panel=Panel(round(finest.size), fixed, within))
         sharing = sharing._replace(column=key, first=_first_label(real))
     return shared, posterior, sharing
 
 
-def without_values(draws: Draws, survey: Survey, schema: Schema) -> Draws:
+def without_values(draws: Draws, structure: EntityStructure, schema: Schema) -> Draws:
     """Return traced quantities that neither name nor equal a value of a single entity.
 
     Such a quantity gets a number for a name and is centred, which leaves its diagnostics alone.
     """
-    labels = [schema.columns[j].label for own in survey.entities for j in own.personal]
+    labels = [schema.columns[j].label for own in structure.entities for j in own.personal]
     values, coords = dict(draws.values), dict(draws.coords)
     for name, array in draws.values.items():
         axis = draws.dims[name][0]

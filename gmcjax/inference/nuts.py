@@ -17,7 +17,7 @@ from numpyro.infer.util import ParamInfo
 
 from gmcjax.numerics.compiling import quick_jit
 from gmcjax.numerics.draws import new_key
-from gmcjax.parallel import Crew
+from gmcjax.parallel import WorkerPool
 
 STEPS_AT_ONCE = 50
 Named = dict[str, np.ndarray]
@@ -60,7 +60,7 @@ def sample(
     tuning: Tuning,
     draws: int,
     seed: int,
-    crew: Crew,
+    workers: WorkerPool,
 ) -> tuple[Named, Named]:
     """Return the records and the sampler's statistics, with axes (chain, draw, ...).
 
@@ -81,12 +81,12 @@ def sample(
         for _ in range(rounds):
             (state, excess), part = _advance(posterior, tuning, target, state, excess)
             parts.append(jax.device_get(part))
-            crew.tick(STEPS_AT_ONCE)
+            workers.tick(STEPS_AT_ONCE)
         return jax.tree.map(lambda *x: np.concatenate(x)[tuning.warmup :][:draws], *parts)
 
     states = [begin(chain, position) for chain, position in enumerate(starts)]
-    crew.plan(len(states) * rounds * STEPS_AT_ONCE)
-    return jax.tree.map(lambda *x: np.stack(x), *crew.map(run, states))
+    workers.plan(len(states) * rounds * STEPS_AT_ONCE)
+    return jax.tree.map(lambda *x: np.stack(x), *workers.map(run, states))
 
 
 @quick_jit

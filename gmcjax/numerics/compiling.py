@@ -10,7 +10,7 @@ import jax
 
 # Marks a value to compute once and store. XLA would otherwise recompute it inside each consumer,
 # for every element of a broadcast.
-settle = jax.lax.optimization_barrier
+barrier = jax.lax.optimization_barrier
 
 
 def current_device() -> Any:
@@ -51,7 +51,7 @@ def quick_jit(function: Callable[..., Any], brief: bool = False) -> Callable[...
                 options["xla_backend_optimization_level"] = 1
                 skipped.append("while-loop-invariant-code-motion")
             if jax.__version_info__ < (0, 11):
-                # The older emitters compile in half the time, and the pass would undo `settle`.
+                # The older emitters compile in half the time, and the pass would undo `barrier`.
                 options["xla_cpu_use_fusion_emitters"] = False
                 skipped.append("cse_barrier_expander")
             options["xla_disable_hlo_passes"] = ",".join(skipped)

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int, PRNGKeyArray, UInt32
 
-from gmcjax.numerics.compiling import settle
+from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.precision import full_precision
 from gmcjax.numerics.scores import mills_ratio, normal_cdf
 
@@ -46,7 +46,7 @@ def substream(key: Key, first: ArrayLike, second: ArrayLike = 0) -> Key:
 def open_uniform(key: Key, shape: tuple[int, ...] = ()) -> Float[Array, "*shape"]:
     """Draw uniforms that are never 0 or 1."""
     u = jax.random.uniform(key, shape)
-    return settle(u + jnp.finfo(u.dtype).epsneg)
+    return barrier(u + jnp.finfo(u.dtype).epsneg)
 
 
 def to_normal(u: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -73,7 +73,7 @@ def truncated_normal(
     top, stretch = jnp.maximum(b, -DEEPEST), jnp.maximum(b * (-1 / DEEPEST), 1)
     below = normal_cdf(jnp.where(b < top, top - (b - a) * stretch, a))
     upto = normal_cdf(top)
-    x = settle(to_normal(jnp.minimum(below + u * (upto - below), 1 - jnp.finfo(u.dtype).epsneg)))
+    x = barrier(to_normal(jnp.minimum(below + u * (upto - below), 1 - jnp.finfo(u.dtype).epsneg)))
     x = jnp.where(b < top, b + (x - top) / stretch, x)
     return jnp.clip(mean + side * sd * x, low, high)
 
@@ -100,7 +100,7 @@ def log_normal_mass(
 @full_precision
 def pick(u: Float[Array, " row"], logit: Float[Array, "choice row"]) -> Int[Array, " row"]:
     """Turn one uniform per row into a choice with probability proportional to exp(logit)."""
-    top = settle(reduce(jnp.maximum, logit))
-    running = np.tri(len(logit), dtype=logit.dtype) @ settle(jnp.exp(logit - top))
+    top = barrier(reduce(jnp.maximum, logit))
+    running = np.tri(len(logit), dtype=logit.dtype) @ barrier(jnp.exp(logit - top))
     level = u * running[-1]
-    return settle(sum(((x < level).astype(int) for x in running[:-1]), jnp.zeros(u.shape, int)))
+    return barrier(sum(((x < level).astype(int) for x in running[:-1]), jnp.zeros(u.shape, int)))

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from gmcjax.numerics.compiling import on_cpu, settle
+from gmcjax.numerics.compiling import barrier, on_cpu
 
 Matrices = Float[Array, "*batch dim dim"]
 Vectors = Float[Array, "*batch dim"]
@@ -70,7 +70,7 @@ def _draw_normal(precision: Matrices, pull: Matrices, normal: Matrices) -> Matri
 
 
 def log_det(triangle: Matrices) -> Float[Array, "*batch"]:
-    return settle(jnp.log(diagonal_of(triangle))).sum(-1)
+    return barrier(jnp.log(diagonal_of(triangle))).sum(-1)
 
 
 def diagonal(vector: Vectors) -> Matrices:
@@ -85,6 +85,6 @@ def diagonal_of(matrix: Matrices) -> Vectors:
     return jnp.where(np.eye(matrix.shape[-1], dtype=bool), matrix, 0).sum(-1)
 
 
-def steadied(matrix: Matrices) -> Matrices:
+def with_jitter(matrix: Matrices) -> Matrices:
     """Raise the diagonal by enough to outweigh float32's rounding in a singular matrix."""
     return matrix * (1 + 1e-5 * np.eye(matrix.shape[-1], dtype=np.float32))

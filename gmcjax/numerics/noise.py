@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from gmcjax.numerics.compiling import settle
+from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.draws import Key, open_uniform, substream, to_normal
 
 TRIES = 5  # All of a gamma draw's tries fail with probability below 3e-7, and 2e-9 from shape 1 on.
@@ -44,14 +44,14 @@ class Noise:
 
     def _gamma(self, shape: Array, finish: Callable[[Array], Array]) -> Array:
         # With a shape for each try, all the logs share one loop. Apart, each would be unrolled.
-        each = settle(jnp.broadcast_to(shape, (TRIES, *shape.shape)))
+        each = barrier(jnp.broadcast_to(shape, (TRIES, *shape.shape)))
         normal, log_uniform = self.normal(*each.shape), self.log_uniform(*each.shape)
         accepted, logs = _gamma_attempt(each, normal, log_uniform)
         logs += self.log_uniform(*shape.shape) / each
-        draws, draw = settle(jnp.where(accepted, finish(logs), np.inf)), 1 + 0 * each[0]
+        draws, draw = barrier(jnp.where(accepted, finish(logs), np.inf)), 1 + 0 * each[0]
         for attempt in draws:
             draw = lax.select(attempt < np.inf, attempt, draw)
-        return settle(draw)
+        return barrier(draw)
 
     def _next(self, shape: tuple[int, ...], form: int) -> Array:
         count = math.prod(shape)
@@ -59,7 +59,7 @@ class Noise:
             key = substream(self._key, 0, self._pages << 24) if self._pages else self._key
             self._pages, self._used, self._size = self._pages + 1, 0, max(count, self._reserve)
             u = open_uniform(key, (self._size,))
-            self._forms = (u, *settle((to_normal(u), jnp.log(u))))
+            self._forms = (u, *barrier((to_normal(u), jnp.log(u))))
         self._used += count
         return lax.slice(self._forms[form], [self._used - count], [self._used]).reshape(shape)
 

@@ -22,7 +22,7 @@ from gmcjax.memory import check_memory
 from gmcjax.numerics.singular import as_array
 from gmcjax.polls import cautions, exact, frames, likelihoods, published
 from gmcjax.polls.likelihoods import Counts, Quadratic, Term
-from gmcjax.polls.polls import allowance, settle
+from gmcjax.polls.polls import allowance, complete_shares
 from gmcjax.polls.result import PollFit
 
 LIKELIHOODS = ("multinomial", "normal", "dirichlet")
@@ -88,7 +88,7 @@ def fit(
     found: list[str | None] = []
     if covariances is None:
         known = rounding is not None or likelihood == "dirichlet"
-        polls = settle(
+        polls = complete_shares(
             polls, steps, respondents, knows_rounding=known, knows_gaps=unreported is not None
         )
         terms = likelihoods.build(polls, likelihood)

@@ -13,7 +13,7 @@ from jax.scipy.special import gammaln, logsumexp
 from jaxtyping import Bool, Float, Int
 from scipy import special
 
-from gmcjax.numerics.compiling import settle
+from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.scores import FAR, normal_cdf, normal_log_density
 from gmcjax.polls.polls import ByPoll, Polls
 
@@ -116,10 +116,10 @@ class Boxes(NamedTuple):
 def _between(scores: Float[Array, "2 poll party"]) -> tuple[Array, Array]:
     """Return log P(low < Z < high), and its slopes as each end falls."""
     sign = jnp.where(scores.sum(0) > 0, -1, 1)  # Mirror into the lower tail, which keeps precision.
-    near = jnp.maximum(*settle(sign * scores))
+    near = jnp.maximum(*barrier(sign * scores))
     lift = jnp.maximum(-25 - near, 0)  # Further out, the square of the mass would underflow.
-    ends = settle(sign * scores + lift)
-    below, heights = settle(normal_cdf(ends)), settle(jnp.exp(normal_log_density(ends)))
+    ends = barrier(sign * scores + lift)
+    below, heights = barrier(normal_cdf(ends)), barrier(jnp.exp(normal_log_density(ends)))
     mass = sign * (below[1] - below[0])
     return jnp.log(mass) + lift * (near + lift / 2), jnp.stack([heights[0], -heights[1]]) / mass
 
@@ -156,7 +156,7 @@ class Normals(NamedTuple):
             means, ends = n[:, None] * q[:, :-1], n[:, None] * jnp.maximum(self.edges, 0)
             if kappa is None:  # Wilson and Hilferty's cube roots, for Poisson counts.
                 a = ends + 0.5
-                slopes = settle(a ** (1 / 6)) * settle(jnp.cbrt(means))
+                slopes = barrier(a ** (1 / 6)) * barrier(jnp.cbrt(means))
                 scores = 3 * (jnp.sqrt(a) - slopes) - 1 / (3 * jnp.sqrt(a))
             else:  # Square roots suit the greater skew.
                 slopes, scores = jnp.sqrt(means), jnp.sqrt(4 * ends + 1) - 2 * jnp.sqrt(means)

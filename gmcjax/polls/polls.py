@@ -107,7 +107,7 @@ def check_totals(polls: Polls, steps: Cells) -> None:
         polls.refuse(empty, "has only zeros. Drop the row.")
 
 
-def settle(
+def complete_shares(
     polls: Polls, steps: Cells, respondents: ByPoll, *, knows_rounding: bool, knows_gaps: bool
 ) -> Polls:
     """Decide what the remainders stand for, and which rounding the likelihood must allow for."""

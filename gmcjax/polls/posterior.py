@@ -19,7 +19,7 @@ from scipy.special import softmax
 
 from gmcjax.errors import GmcjaxError
 from gmcjax.inference import nuts
-from gmcjax.parallel import Crew
+from gmcjax.parallel import WorkerPool
 from gmcjax.polls.likelihoods import Boxes, Term
 
 EXTRA_SCALE = 0.1
@@ -144,9 +144,9 @@ def sample(
     """Return the posterior and the sampler's statistics, with axes (chain, draw, ...)."""
     starts = np.random.default_rng(seed).uniform(-2, 2, (shape[0], model.plan.size))
     tuning = nuts.Tuning(warmup, accept, adapt_mass=False)
-    with jax.enable_x64(True), Crew("Pooling", "steps", progress) as crew:
+    with jax.enable_x64(True), WorkerPool("Pooling", "steps", progress) as workers:
         target = whiten(model, guess)
-        return nuts.sample(_posterior(model), target, starts, tuning, shape[1], seed, crew)
+        return nuts.sample(_posterior(model), target, starts, tuning, shape[1], seed, workers)
 
 
 def whiten(model: Model, guess: Float[np.ndarray, " party"]) -> Target:

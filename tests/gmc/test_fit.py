@@ -20,7 +20,7 @@ from scipy import stats
 
 import gmcjax as gx
 from gmcjax.gmc.checks import verdict
-from gmcjax.parallel import Crew
+from gmcjax.parallel import WorkerPool
 
 QUICK = {"chains": 2, "sweeps": 20}
 FIXTURE = Path(__file__).with_name("format_1.nc")
@@ -259,7 +259,7 @@ def test_ctrl_c_stops_the_chains(fit, gappy, monkeypatch, request):
     # A suite that is started in the background inherits an ignored SIGINT.
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
-    ticks, tick = [], Crew.tick
+    ticks, tick = [], WorkerPool.tick
 
     def interrupt_once(self, steps):
         if not ticks:
@@ -267,7 +267,7 @@ def test_ctrl_c_stops_the_chains(fit, gappy, monkeypatch, request):
         ticks.append(steps)
         tick(self, steps)
 
-    monkeypatch.setattr(Crew, "tick", interrupt_once)
+    monkeypatch.setattr(WorkerPool, "tick", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
         gx.fit_gmc(gappy, sweeps=100_000)
     assert len(ticks) < 20

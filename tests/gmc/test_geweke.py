@@ -12,7 +12,7 @@ from scipy import special, stats
 
 from gmcjax.gmc.gibbs.blocks import Blocks
 from gmcjax.gmc.gibbs.sweep import sweep
-from gmcjax.gmc.model.state import FAR, Pace, Rows, State
+from gmcjax.gmc.model.state import FAR, Rows, Schedule, State
 from gmcjax.numerics.compiling import quick_jit
 from gmcjax.numerics.draws import new_key
 from tests.gmc import model
@@ -21,7 +21,7 @@ REPLICATES, STEPS = 2000, 12
 BLOCKS, ROWS = 2, 5  # The last row is padding.
 # Strong loadings and little noise, so that a fault in the labels shows in u.
 PRIOR = model.PRIOR._replace(a1=np.float32(2), a2=np.float32(2), b_sigma=np.float32(0.1))
-PACE = Pace(np.int32(3), np.int32(1), np.int32(0), np.float32(0.1))
+PACE = Schedule(np.int32(3), np.int32(1), np.int32(0), np.float32(0.1))
 EVERY = np.arange(REPLICATES)[:, None]
 
 

@@ -12,7 +12,7 @@ from gmcjax.gmc.model.latent_mixture import LatentMixture
 from gmcjax.gmc.posterior.conditional import ROWS, draw_given, with_new_groups
 from gmcjax.numerics.compiling import quick_jit
 from gmcjax.numerics.draws import new_key
-from gmcjax.parallel import Crew
+from gmcjax.parallel import WorkerPool
 from tests.gmc import model
 from tests.gmc.model import FACTORS, LATENT, ORDERED
 from tests.oracles import assert_alike, assert_follows, assert_normal, assert_shares
@@ -159,14 +159,16 @@ def rows_like(parameters, row, gaps):
 @pytest.mark.parametrize("row", [0, 1])
 def test_new_rows_follow_the_law_that_rejection_gives(gaps, row):
     cells, exact = rows_like(PARAMETERS, row, gaps)
-    mine = draw_given(new_key(row), cells, PARAMETERS, Crew())
+    mine = draw_given(new_key(row), cells, PARAMETERS, WorkerPool())
     assert_same_rows(PARAMETERS, mine, exact, first=0 not in gaps)
 
 
 @pytest.mark.parametrize("gaps", [[0, 5, 6], [0, 1, 5], [0, 1, 6], [1, 2, 3, 4, 5, 6], [0, 1, 2]])
 def test_new_rows_with_groups_follow_it_too(gaps):
     cells, exact = rows_like(GROUPED, 0, gaps)
-    assert_same_rows(GROUPED, draw_given(new_key(0), cells, GROUPED, Crew()), exact, 0 not in gaps)
+    assert_same_rows(
+        GROUPED, draw_given(new_key(0), cells, GROUPED, WorkerPool()), exact, 0 not in gaps
+    )
 
 
 def test_a_row_of_an_unseen_group_has_its_effect_integrated_out():

@@ -5,7 +5,7 @@ import numpy as np
 from scipy import stats
 
 from gmcjax.inference import nuts
-from gmcjax.parallel import Crew
+from gmcjax.parallel import WorkerPool
 from tests.oracles import assert_follows
 
 
@@ -17,6 +17,6 @@ def test_an_excess_turns_a_rough_potential_into_the_exact_law():
     )
     with jax.enable_x64(True):
         found, _ = nuts.sample(
-            posterior, 0.5, np.zeros((1, 1)), nuts.Tuning(100, 0.8), 20_000, 0, Crew()
+            posterior, 0.5, np.zeros((1, 1)), nuts.Tuning(100, 0.8), 20_000, 0, WorkerPool()
         )
     assert_follows(found["x"][0, ::20], stats.norm(0.5, 0.6).cdf)

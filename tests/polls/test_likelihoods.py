@@ -12,7 +12,7 @@ from scipy import stats
 
 from gmcjax.numerics.compiling import quick_jit
 from gmcjax.polls import frames, likelihoods
-from gmcjax.polls.polls import settle
+from gmcjax.polls.polls import complete_shares
 
 NAN = np.nan
 P = np.array([0.4, 0.3, 0.2, 0.1])
@@ -21,7 +21,7 @@ P = np.array([0.4, 0.3, 0.2, 0.1])
 def read(rows, size, rounding=0, unreported="merged"):
     options = {"size": size, "rounding": rounding, "unreported": unreported, "house": None}
     polls, _, steps, respondents = frames.read(pd.DataFrame(rows), None, **options)
-    return settle(polls, steps, respondents, knows_rounding=True, knows_gaps=True)
+    return complete_shares(polls, steps, respondents, knows_rounding=True, knows_gaps=True)
 
 
 def by_poll(polls, likelihood, kappa=None, p=P):

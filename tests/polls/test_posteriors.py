@@ -11,7 +11,7 @@ import gmcjax as gx
 from gmcjax.distributions.constrained import nearest_positive_definite, share_covariance
 from gmcjax.inference.diagnostics import bulk_ess
 from gmcjax.polls import cautions, frames, likelihoods, posterior
-from gmcjax.polls.polls import settle
+from gmcjax.polls.polls import complete_shares
 from tests.oracles import assert_follows, assert_normal
 
 COUNTS = np.array([[450, 350, 196, 4], [210, 190, 100, 0]])
@@ -201,6 +201,6 @@ def test_polls_that_agree_are_taken_to_disagree_at_the_nominal_rate(houses):
         polls, _, steps, sizes = frames.read(
             pd.DataFrame(shares), None, size=997, house=house, unreported=kinds
         )
-        polls = settle(polls, steps, sizes, knows_rounding=False, knows_gaps=True)
+        polls = complete_shares(polls, steps, sizes, knows_rounding=False, knows_gaps=True)
         p_values.append(cautions.scatter(polls, cautions.fitted_shares(polls)).p_value)
     assert_follows(p_values, stats.uniform.cdf)

@@ -6,7 +6,7 @@ import pytest
 
 import gmcjax as gx
 from gmcjax.polls import cautions, frames, likelihoods
-from gmcjax.polls.polls import settle
+from gmcjax.polls.polls import complete_shares
 
 NAN = np.nan
 TABLE = pd.DataFrame(
@@ -18,7 +18,7 @@ ENTRIES = TABLE.assign(n=SIZES)
 
 def read(table, size=1000, house=None):
     polls, _, steps, respondents = frames.read(pd.DataFrame(table), None, size=size, house=house)
-    return settle(polls, steps, respondents, knows_rounding=False, knows_gaps=False)
+    return complete_shares(polls, steps, respondents, knows_rounding=False, knows_gaps=False)
 
 
 def june(*row):

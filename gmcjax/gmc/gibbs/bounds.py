@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from gmcjax.gmc.gibbs.rows import Latent, look_up
 from gmcjax.gmc.gibbs.warps import GRID, rewarp
 from gmcjax.gmc.model.state import Cells
-from gmcjax.numerics.compiling import settle
+from gmcjax.numerics.compiling import barrier
 
 
 def widths(cells: Cells) -> Latent:
@@ -22,12 +22,12 @@ def agrees(
 ) -> Bool[Array, " row"]:
     """Tell in which rows all entries but the `held` ones lie in their cells."""
     ordered = len(knots)
-    score, utility = rewarp(z[:ordered], knots, GRID, settle), settle(z[ordered:])
+    score, utility = rewarp(z[:ordered], knots, GRID, barrier), barrier(z[ordered:])
     within = held[:ordered] | (cells.low[:ordered] <= score) & (score <= cells.high[:ordered])
-    found = list(settle(within))
+    found = list(barrier(within))
     if len(utility):
         owns, outcome = cells.owns[:, ordered:], cells.outcome[ordered:]
         own = (jnp.where(o[:, None], x, 0) for o, x in zip(owns.T, utility, strict=True))
-        best = look_up(settle(reduce(jnp.maximum, own, jnp.zeros(()))), settle(owns.argmax(0)))
-        found += list(settle((outcome == 0) | ((utility >= best) == (outcome > 0))))
+        best = look_up(barrier(reduce(jnp.maximum, own, jnp.zeros(()))), barrier(owns.argmax(0)))
+        found += list(barrier((outcome == 0) | ((utility >= best) == (outcome > 0))))
     return reduce(jnp.logical_and, found)

@@ -10,9 +10,9 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from gmcjax.gmc.gibbs import warps
-from gmcjax.gmc.gibbs.rows import Labels, Latent, Laws, look_up, take
+from gmcjax.gmc.gibbs.rows import ComponentLaws, Labels, Latent, look_up, take
 from gmcjax.gmc.model.state import FAR, Cells
-from gmcjax.numerics.compiling import on_cpu, settle
+from gmcjax.numerics.compiling import barrier, on_cpu
 from gmcjax.numerics.draws import truncated_normal
 from gmcjax.numerics.linalg import apply
 
@@ -31,15 +31,15 @@ class Conditional(NamedTuple):
         slope, intercept, sd = (look_up(x, j) for x in self)
         # One product for all components is faster than gathering each row's slopes.
         mean = take(slope @ u, label[None], 0)[0] + look_up(intercept, label)
-        return settle(mean), settle(look_up(sd, label))
+        return barrier(mean), barrier(look_up(sd, label))
 
 
-def conditionals(laws: Laws) -> Conditional:
+def conditionals(laws: ComponentLaws) -> Conditional:
     own = np.eye(laws.mean.shape[1], dtype=bool)
     variance = 1 / jnp.where(own, laws.precision, 0).sum(2)
     slope = jnp.where(own, 0, -laws.precision * variance[..., None])
     intercept = laws.mean - apply(slope, laws.mean)
-    return settle(Conditional(slope.swapaxes(0, 1), intercept.T, jnp.sqrt(variance).T))
+    return barrier(Conditional(slope.swapaxes(0, 1), intercept.T, jnp.sqrt(variance).T))
 
 
 def draw_entries(
@@ -59,8 +59,8 @@ def draw_entries(
     d, ordered = len(u), len(knots)
     owns = cells.owns.astype(float)
     rivals = ((owns.T @ owns > 0) & ~np.eye(d, dtype=bool))[:, ordered:]
-    scores = settle(jnp.stack([cells.low[:ordered], cells.high[:ordered]]))
-    warped = settle(warps.rewarp(scores, warps.GRID, knots, settle))
+    scores = barrier(jnp.stack([cells.low[:ordered], cells.high[:ordered]]))
+    warped = barrier(warps.rewarp(scores, warps.GRID, knots, barrier))
 
     def of_ordered(j: Array, u: Latent) -> Float[Array, "2 row"]:
         return lax.dynamic_index_in_dim(warped, j, 1, False, allow_negative_indices=False)
@@ -71,7 +71,7 @@ def draw_entries(
             jnp.maximum, (jnp.where(*x, 0) for x in zip(look_up(rivals, j), z, strict=True))
         )
         limited = look_up(cells.outcome, j) == np.array([[1], [-1]])
-        return jnp.where(limited, settle(best), np.array([[-FAR], [FAR]]))
+        return jnp.where(limited, barrier(best), np.array([[-FAR], [FAR]]))
 
     def of_either(j: Array, u: Latent) -> Float[Array, "2 row"]:
         return lax.cond(j < ordered, of_ordered, of_utility, j, u)
@@ -79,9 +79,11 @@ def draw_entries(
     def step(bounds_of: Callable[[Array, Latent], Array], j: Array, u: Latent) -> Latent:
         bounds = bounds_of(j, u)
         # Bounds travel as slices of one array: a loop that overwrites its input is not vectorised.
-        bounds = settle(bounds if shift is None else bounds - look_up(shift, j))
+        bounds = barrier(bounds if shift is None else bounds - look_up(shift, j))
         entry = truncated_normal(look_up(uniforms, j), *given.of_rows(j, u, label), *bounds)
-        return lax.dynamic_update_index_in_dim(u, settle(entry), j, 0, allow_negative_indices=False)
+        return lax.dynamic_update_index_in_dim(
+            u, barrier(entry), j, 0, allow_negative_indices=False
+        )
 
     # One loop compiles sooner, but a GPU would wait for the host at each of its branches.
     if 0 < ordered < d and on_cpu():

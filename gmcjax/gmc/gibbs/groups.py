@@ -13,9 +13,9 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from gmcjax.gmc.gibbs import hierarchy
-from gmcjax.gmc.gibbs.rows import Labels, Latent, Laws, look_up
+from gmcjax.gmc.gibbs.rows import ComponentLaws, Labels, Latent, look_up
 from gmcjax.gmc.model.state import FAR, Groups
-from gmcjax.numerics.compiling import settle
+from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.noise import PER_GAMMA, Noise
 from gmcjax.numerics.stirling import lgamma
 
@@ -37,7 +37,7 @@ def numbers_needed(groups: Groups) -> int:
 def shift_of(groupings: tuple[Groups, ...], group: Int[Array, "grouping row"]) -> Latent:
     """Return the sum of each row's effects."""
     own = (look_up(groups.effect, group[c]) for c, groups in enumerate(groupings))
-    return settle(settle(sum(own)).T)
+    return barrier(barrier(sum(own)).T)
 
 
 def sum_groups(
@@ -47,7 +47,7 @@ def sum_groups(
     group: Int[Array, " row"],
     present: Bool[Array, " row"],
     now: Groups,
-    laws: Laws,
+    laws: ComponentLaws,
 ) -> GroupSums:
     """A `context` of None stands for the label."""
     (comps, d), (contexts, size) = laws.mean.shape, now.log_affinity.shape
@@ -63,7 +63,7 @@ def sum_groups(
     return GroupSums(sums[..., d], sums[..., :d], in_context[..., -1])
 
 
-def draw_effects(noise: Noise, sums: GroupSums, now: Groups, laws: Laws) -> Groups:
+def draw_effects(noise: Noise, sums: GroupSums, now: Groups, laws: ComponentLaws) -> Groups:
     """Draw the spread given the groups that have rows, then every effect (normal)."""
     spread = hierarchy.draw_spread(noise, now.effect, sums.rows.sum(0) > 0, now.spread)
     precision = jnp.tensordot(sums.rows.T, laws.precision, 1) + spread.precision
@@ -81,19 +81,19 @@ def draw_chances(noise: Noise, count: Float[Array, "context group"], now: Groups
     """
     rows, total = count.sum(1), jax.nn.logsumexp(now.log_share + now.log_affinity, 1)
     log_exposure = jnp.where(rows > 0, noise.log_gamma(jnp.maximum(rows, 1)) - total, -FAR)[:, None]
-    log_expected = settle(log_exposure + now.log_share)
+    log_expected = barrier(log_exposure + now.log_share)
 
     # A Metropolis step, with the affinities integrated out.
     log_even = jnp.log(now.evenness) + np.array([0, EVENNESS_STEP]) * noise.normal()
-    even = settle(jnp.exp(log_even))[:, None, None]  # The current value and the proposal.
-    mass = lgamma(even + count) - settle(lgamma(even)) - count * jnp.log(even)
+    even = barrier(jnp.exp(log_even))[:, None, None]  # The current value and the proposal.
+    mass = lgamma(even + count) - barrier(lgamma(even)) - count * jnp.log(even)
     excess = jax.nn.softplus(log_expected - log_even[:, None, None])
-    mass = settle(jnp.where(count > 0, mass, 0) - (even + count) * excess)
+    mass = barrier(jnp.where(count > 0, mass, 0) - (even + count) * excess)
     gain = (mass[1] - mass[0]).sum() - jnp.diff((log_even / EVENNESS_SD) ** 2)[0] / 2
     evenness = jnp.exp(jnp.where(noise.log_uniform() < gain, log_even[1], log_even[0]))
 
     unit = noise.log_gamma(jnp.vstack([evenness + count, 1 + count.sum(0)]))
-    log_affinity = settle(unit[:-1] - jnp.logaddexp(jnp.log(evenness), log_expected))
+    log_affinity = barrier(unit[:-1] - jnp.logaddexp(jnp.log(evenness), log_expected))
     log_share = unit[-1] - jnp.log1p(jnp.exp(log_exposure + log_affinity).sum(0))
     log_share = jnp.where(now.log_share > -FAR, log_share, -FAR)
     return now._replace(log_share=log_share, log_affinity=log_affinity, evenness=evenness)

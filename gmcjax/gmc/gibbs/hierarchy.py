@@ -17,7 +17,7 @@ from gmcjax.numerics.linalg import (
     divide,
     draw_normal,
     invert,
-    steadied,
+    with_jitter,
 )
 from gmcjax.numerics.noise import Noise
 
@@ -47,7 +47,7 @@ def draw_spread(
     mean = used.astype(float) @ vectors / weight
     centred = jnp.vstack([used[:, None] * (vectors - mean), CENTRE_WEIGHT**0.5 * mean])
     scatter = centred.T @ centred + diagonal(2 * SD_DF * scales + LEAST_VARIANCE * df)
-    whiten = divide(draw_bartlett(noise, gammas), cholesky(steadied(scatter)))
+    whiten = divide(draw_bartlett(noise, gammas), cholesky(with_jitter(scatter)))
     return Spread(mean + invert(whiten) @ noise.normal(k) / jnp.sqrt(weight), whiten.T @ whiten)
 
 
@@ -55,4 +55,4 @@ def draw_moves(
     noise: Noise, precision: Float[Array, "item dim dim"], pull: Float[Array, "item dim"]
 ) -> Float[Array, "item dim"]:
     """Draw from N(precision^-1 pull, precision^-1)."""
-    return draw_normal(steadied(precision), pull, noise.normal(*pull.shape))
+    return draw_normal(with_jitter(precision), pull, noise.normal(*pull.shape))

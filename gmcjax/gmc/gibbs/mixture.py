@@ -11,9 +11,17 @@ from jaxtyping import Bool, Float, Int
 from gmcjax.gmc.gibbs.hierarchy import LEAST_VARIANCE, draw_bartlett, draw_moves
 from gmcjax.gmc.gibbs.rows import look_up
 from gmcjax.gmc.model.state import Base, Components, Prior, Scalar, Spread, Sticks
-from gmcjax.numerics.compiling import settle
+from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.draws import pick
-from gmcjax.numerics.linalg import apply, cholesky, diagonal, diagonal_of, divide, log_det, steadied
+from gmcjax.numerics.linalg import (
+    apply,
+    cholesky,
+    diagonal,
+    diagonal_of,
+    divide,
+    log_det,
+    with_jitter,
+)
 from gmcjax.numerics.noise import Noise
 from gmcjax.numerics.stirling import lgamma
 
@@ -47,18 +55,18 @@ def sum_members(
 ) -> Members:
     """A row whose label is negative counts nowhere."""
     (comps, k), n = mean.shape, len(label)
-    member = settle((label[:, None] == np.arange(comps)).astype(float))
+    member = barrier((label[:, None] == np.arange(comps)).astype(float))
     # Centring first keeps float32 from cancelling in the scatter matrices.
-    e = settle(jnp.pad(eta - (member @ mean).T, ((0, 1), (0, 0)), constant_values=1))
+    e = barrier(jnp.pad(eta - (member @ mean).T, ((0, 1), (0, 0)), constant_values=1))
     # Of two ways to the same sums, the first has half the arithmetic but more products to store.
     if k < 3 * comps:
         a, b = np.tril_indices(k + 1)
-        packed = settle(settle(look_up(e, a) * look_up(e, b)) @ member)
+        packed = barrier(barrier(look_up(e, a) * look_up(e, b)) @ member)
         place = np.empty((k + 1, k + 1), np.int32)
         place[a, b] = place[b, a] = np.arange(len(a))
         sums = look_up(packed, place.ravel()).T
     else:
-        sums = settle((settle(member.T)[:, None] * e).reshape(-1, n)) @ settle(e.T)
+        sums = barrier((barrier(member.T)[:, None] * e).reshape(-1, n)) @ barrier(e.T)
     sums = sums.reshape(comps, k + 1, k + 1)
     return Members(sums[:, k, k], sums[:, k, :k], sums[:, :k, :k])
 
@@ -67,11 +75,11 @@ def draw_scale_df(noise: Noise, base: Base) -> Base:
     """Move scale_df by a Metropolis step, with the diagonal of its Wishart integrated out."""
     k, shape = len(base.scale), base.scale
     log_excess = jnp.log(base.scale_df - k - 1) + np.array([0, SCALE_DF_STEP]) * noise.normal()
-    half = settle(k + 1 + jnp.exp(log_excess))[:, None] / 2  # The current value and the proposal.
-    gammas = settle(lgamma(half + np.r_[TIGHTNESS, -np.arange(k) / 2]))
+    half = barrier(k + 1 + jnp.exp(log_excess))[:, None] / 2  # The current value and the proposal.
+    gammas = barrier(lgamma(half + np.r_[TIGHTNESS, -np.arange(k) / 2]))
     terms = half * jnp.log(half) - (TIGHTNESS + half) * jnp.log1p(half * diagonal_of(shape))
-    target = (settle(terms) + gammas[:, :1] - gammas[:, 1:]).sum(1)
-    target += 2 * half[:, 0] * log_det(cholesky(steadied(shape)))
+    target = (barrier(terms) + gammas[:, :1] - gammas[:, 1:]).sum(1)
+    target += 2 * half[:, 0] * log_det(cholesky(with_jitter(shape)))
     target -= ((log_excess - np.log(SCALE_DF)) / DF_SD) ** 2 / 2
     accept = (noise.log_uniform() < target[1] - target[0]) & (log_excess[1] < np.log(MOST_SCALE_DF))
     return base._replace(scale_df=jnp.where(accept, 2 * half[1, 0], base.scale_df))
@@ -89,7 +97,7 @@ def draw_scale(
     stacked = (weight[..., None] * components.whiten).reshape(-1, k)
     rate = stacked.T @ stacked + diagonal(base.scale_df * tightness)
     # The columns of the root are independent, which is Bartlett's form in reverse order.
-    root = divide(draw_bartlett(noise, gammas[::-1]), cholesky(steadied(rate[::-1, ::-1])))
+    root = divide(draw_bartlett(noise, gammas[::-1]), cholesky(with_jitter(rate[::-1, ::-1])))
     return base._replace(scale=(root.T @ root)[::-1, ::-1])
 
 
@@ -133,11 +141,11 @@ def draw_whitens(
     after = jnp.pad(count, (1, 0))[:, None] + grid
     scatter = jnp.pad(scatter / size[:, None, None], ((1, 0), (0, 0), (0, 0)))
     floor = LEAST_VARIANCE * after[..., None] * np.eye(k)
-    tril = cholesky(steadied(grid[..., None] * base.scale + scatter + floor))
-    log_root = settle(jnp.log(diagonal_of(tril)))
-    terms = settle(lgamma(after / 2)) - after * log_root - log_root @ np.tri(k, k, -1).T
-    choice = pick(noise.uniform(k), settle((terms - terms[:, :1]).sum(1)))
-    chosen = settle(choice == np.arange(len(DFS))[:, None])
+    tril = cholesky(with_jitter(grid[..., None] * base.scale + scatter + floor))
+    log_root = barrier(jnp.log(diagonal_of(tril)))
+    terms = barrier(lgamma(after / 2)) - after * log_root - log_root @ np.tri(k, k, -1).T
+    choice = pick(noise.uniform(k), barrier((terms - terms[:, :1]).sum(1)))
+    chosen = barrier(choice == np.arange(len(DFS))[:, None])
     df = DFS @ chosen.astype(float)
     bartlett = draw_bartlett(noise, noise.gamma((df + count[:, None]) / 2))
     whiten = reduce(jnp.add, divide(chosen[:, None, :, None] * bartlett, tril[:, 1:]))
@@ -153,7 +161,7 @@ def draw_published_whitens(
     """Draw each covariance (inverse Wishart), as the root of its inverse."""
     df = base.df + count[:, None] - np.arange(len(base.df))[::-1]
     bartlett = draw_bartlett(noise, noise.gamma(df / 2))
-    return divide(bartlett, cholesky(steadied(base.scale + scatter)))
+    return divide(bartlett, cholesky(with_jitter(base.scale + scatter)))
 
 
 def draw_order(noise: Noise, count: Float[Array, " comp"], alpha: Scalar) -> Int[Array, " comp"]:

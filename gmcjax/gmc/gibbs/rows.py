@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
 from gmcjax.gmc.model.state import Parameters
-from gmcjax.numerics.compiling import settle
+from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.draws import pick, to_normal
 from gmcjax.numerics.linalg import apply, diagonal, invert, log_det, whitener
 
@@ -22,7 +22,7 @@ Latent = Float[Array, "latent row"]
 Labels = Int[Array, " row"]
 
 
-class Laws(NamedTuple):
+class ComponentLaws(NamedTuple):
     """In each component: the law of u, with eta integrated out."""
 
     log_weight: Float[Array, " comp"]
@@ -33,7 +33,7 @@ class Laws(NamedTuple):
     variance: Float[Array, "comp latent"]
 
 
-def component_laws(parameters: Parameters) -> Laws:
+def component_laws(parameters: Parameters) -> ComponentLaws:
     mean, whiten, _ = parameters.components
     if parameters.factors is not None:
         loading, intercept, noise_var = parameters.regression
@@ -41,11 +41,11 @@ def component_laws(parameters: Parameters) -> Laws:
         mean, whiten = mean @ loading.T + intercept, whitener(half.mT @ half + diagonal(noise_var))
     log_weight, variance = parameters.sticks.log_weight, (invert(whiten) ** 2).sum(2)
     log_peak = log_weight + log_det(whiten)
-    return Laws(log_weight, mean, whiten, whiten.mT @ whiten, log_peak, variance)
+    return ComponentLaws(log_weight, mean, whiten, whiten.mT @ whiten, log_peak, variance)
 
 
 def pulls(
-    u: Latent, precision: Float[Array, "comp entry latent"], laws: Laws
+    u: Latent, precision: Float[Array, "comp entry latent"], laws: ComponentLaws
 ) -> tuple[Float[Array, "row entry comp"], Float[Array, "row comp"]]:
     """Return P (u - mean), and the log of each component's weight times its density.
 
@@ -53,21 +53,21 @@ def pulls(
     """
     (d, n), (comps, size, _) = u.shape, precision.shape
     table = jnp.concatenate([precision, -apply(precision, laws.mean)[..., None]], 2).T
-    rows = settle(jnp.pad(u.T, ((0, 0), (0, 1)), constant_values=1))
+    rows = barrier(jnp.pad(u.T, ((0, 0), (0, 1)), constant_values=1))
     pull = (rows @ table.reshape(d + 1, -1)).reshape(n, size, comps)
     # Sums over a short axis are written out: XLA vectorises those, and not a reduction's.
-    mean = settle(laws.mean.T)
+    mean = barrier(laws.mean.T)
     square = sum(pull[:, j] * (rows[:, j, None] - mean[j]) for j in range(d))
-    return pull, settle(laws.log_peak - square / 2)
+    return pull, barrier(laws.log_peak - square / 2)
 
 
-def log_joint(u: Latent, label: Labels, laws: Laws) -> Float[Array, " row"]:
+def log_joint(u: Latent, label: Labels, laws: ComponentLaws) -> Float[Array, " row"]:
     """Return the log of the weight times the density, in each row's own component."""
-    d, centred = len(u), settle(u.T - look_up(laws.mean, label))
+    d, centred = len(u), barrier(u.T - look_up(laws.mean, label))
     # Each gather is of one contiguous run, padded to whole vector registers.
-    columns = settle(jnp.pad(laws.whiten.transpose(2, 0, 1), ((0, 0), (0, 0), (0, -d % 8))))
+    columns = barrier(jnp.pad(laws.whiten.transpose(2, 0, 1), ((0, 0), (0, 0), (0, -d % 8))))
     gather = jax.jit(look_up)  # So that it is traced only once.
-    white = settle(sum(gather(columns[j], label) * centred[:, j, None] for j in range(d)))
+    white = barrier(sum(gather(columns[j], label) * centred[:, j, None] for j in range(d)))
     return look_up(laws.log_peak, label) - white**2 @ np.full(white.shape[1], 0.5, np.float32)
 
 
@@ -84,15 +84,15 @@ def choose_gaps(
     rank = jnp.floor(uniforms * count) + slot
     rank = jnp.where(rank < count, rank, rank - count)
     cell = sum((so_far[j] <= rank).astype(jnp.int32) for j in range(d))
-    return settle(jnp.where(slot < count, cell, d + slot))
+    return barrier(jnp.where(slot < count, cell, d + slot))
 
 
 def draw_labels(
     uniforms: Float[Array, "slot+2 row"],
     u: Latent,
     gaps: Bool[Array, "latent row"],
-    laws: Laws,
-    leaning: Float[ArrayLike, "*row_comp"] = 0,
+    laws: ComponentLaws,
+    log_prior: Float[ArrayLike, "*row_comp"] = 0,
 ) -> tuple[Labels, Latent]:
     """Draw labels with eta and a few gaps M integrated out, then u[M] given the label.
 
@@ -109,22 +109,22 @@ def draw_labels(
     pairs = jnp.stack(
         [cell[a] * size + cell[b] for a, b in zip(*np.tril_indices(SLOTS), strict=True)]
     )
-    block = settle(look_up(settle(precision.reshape(comps, -1).T), settle(pairs)))
-    r = settle(look_up(settle(pull.reshape(-1, comps)), settle(cell + size * jnp.arange(n))))
+    block = barrier(look_up(barrier(precision.reshape(comps, -1).T), barrier(pairs)))
+    r = barrier(look_up(barrier(pull.reshape(-1, comps)), barrier(cell + size * jnp.arange(n))))
     tril, white = _eliminate(block, r)
-    logit += leaning + sum(w * w for w in white) / 2
-    logit = settle(logit + jnp.log(math.prod(tril[a, a] for a in range(SLOTS))))
-    label = pick(uniforms[-2], settle(logit.T))
+    logit += log_prior + sum(w * w for w in white) / 2
+    logit = barrier(logit + jnp.log(math.prod(tril[a, a] for a in range(SLOTS))))
+    label = pick(uniforms[-2], barrier(logit.T))
 
-    own = (settle(take(x, label[None, :, None], 2)[..., 0]) for x in (block, r))
-    (tril, white), normal = _eliminate(*own), settle(to_normal(uniforms[:SLOTS]))
+    own = (barrier(take(x, label[None, :, None], 2)[..., 0]) for x in (block, r))
+    (tril, white), normal = _eliminate(*own), barrier(to_normal(uniforms[:SLOTS]))
     move: dict[int, Array] = {}
     for a in reversed(range(SLOTS)):
         later = sum(tril[c, a] * move[c] for c in range(a + 1, SLOTS))
         move[a] = (normal[a] - white[a] - later) * tril[a, a]
-    for a, step in settle(move).items():
+    for a, step in barrier(move).items():
         u += jnp.where(cell[a] == np.arange(d)[:, None], step, 0)
-    return label, settle(u)
+    return label, barrier(u)
 
 
 def _eliminate(
@@ -156,7 +156,7 @@ def draw_factors(
     pull = (loading.T / noise_var) @ (u - intercept[:, None]) + take(
         apply(components.precision, components.mean).T, label[None], 1
     )
-    return own(whiten.mT, own(whiten, pull) + settle(to_normal(uniforms)))
+    return own(whiten.mT, own(whiten, pull) + barrier(to_normal(uniforms)))
 
 
 def look_up(table: Array, index: ArrayLike) -> Array:

@@ -18,15 +18,15 @@ from gmcjax.gmc.model.state import (
     Components,
     Factors,
     Groups,
-    Pace,
     Parameters,
     Prior,
     Rows,
     Scalar,
+    Schedule,
     Spread,
     State,
 )
-from gmcjax.numerics.compiling import settle
+from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.draws import Key, open_uniform, substream
 from gmcjax.numerics.noise import PER_GAMMA, Noise
 
@@ -35,33 +35,35 @@ class Model(NamedTuple):
     """The parameters, in the forms that the steps for rows use."""
 
     parameters: Parameters
-    laws: rows.Laws
+    laws: rows.ComponentLaws
     given: entries.Conditional
-    guides: tuple[regrouping.Guide, ...]
+    proposals: tuple[regrouping.GroupProposal, ...]
 
     @classmethod
     def of(cls, parameters: Parameters) -> "Model":
         laws = rows.component_laws(parameters)
-        return cls(parameters, laws, entries.conditionals(laws), regrouping.guides_of(parameters))
+        return cls(
+            parameters, laws, entries.conditionals(laws), regrouping.proposals_of(parameters)
+        )
 
 
 def sweep(
-    key: Key, turn: Int[Array, ""], state: State, blocks: Blocks, prior: Prior, pace: Pace
+    key: Key, turn: Int[Array, ""], state: State, blocks: Blocks, prior: Prior, schedule: Schedule
 ) -> State:
     """Run the sweep numbered `turn` of a chain. The order keeps the collapsed steps valid."""
     noise = Noise(substream(key, turn), _numbers_needed(state.parameters))
     # GPUs round float32 products by default, and these carry counts and select values.
     with jax.default_matmul_precision("highest"):
         state = draw_mixture(noise, state, blocks, prior)
-        favour = pace.favour * (turn < pace.early)
+        favour = schedule.favour * (turn < schedule.early)
         laws = rows.component_laws(_favour_large(state.parameters, favour))
         given = entries.conditionals(laws)
         if state.parameters.groupings:
             step = partial(draw_groupings, substream(key, turn, 1), blocks, laws)
-            state = lax.cond(turn % pace.period == 0, step, lambda same: same, state)
+            state = lax.cond(turn % schedule.period == 0, step, lambda same: same, state)
         if len(state.parameters.knots):
-            state = draw_warps(noise, turn * pace.warps, pace.warps, state, blocks, given)
-        model = Model(state.parameters, laws, given, regrouping.guides_of(state.parameters))
+            state = draw_warps(noise, turn * schedule.warps, schedule.warps, state, blocks, given)
+        model = Model(state.parameters, laws, given, regrouping.proposals_of(state.parameters))
 
         def in_block(cells: Cells, block: Rows, number: Array) -> Rows:
             return draw_rows(substream(key, turn, 2 + number), turn, block, cells, model)
@@ -71,21 +73,21 @@ def sweep(
 
 def draw_rows(key: Key, turn: Int[Array, ""], block: Rows, cells: Cells, model: Model) -> Rows:
     """Update one block of rows, given the parameters. The two steps for labels take turns."""
-    (u, eta, label, group), (parameters, laws, given, guides) = block, model
+    (u, eta, label, group), (parameters, laws, given, proposals) = block, model
     counts = [len(u), rows.LABEL_UNIFORMS, len(eta), regrouping.uniforms_needed(len(group))]
     uniforms = jnp.split(open_uniform(key, (sum(counts), len(label))), np.cumsum(counts[:-1]))
-    shift: Any = groups.shift_of(parameters.groupings, group) if guides else None
+    shift: Any = groups.shift_of(parameters.groupings, group) if proposals else None
     u = entries.draw_entries(uniforms[0], u, shift, label, cells, given, parameters.knots)
-    if guides:
-        now = uniforms[3], u, shift, group, cells, parameters, guides, laws
+    if proposals:
+        now = uniforms[3], u, shift, group, cells, parameters, proposals, laws
         unknown, same = ((cells.group < 0) & cells.present).any(), (u, label, group)
         u, label, group = lax.cond(unknown, lambda: regrouping.move_groups(*now), lambda: same)
-    shift = groups.shift_of(parameters.groupings, group) if guides else 0
-    leaning = regrouping.leanings(guides, group) if guides else 0
+    shift = groups.shift_of(parameters.groupings, group) if proposals else 0
+    log_prior = regrouping.log_group_prior(proposals, group) if proposals else 0
     label, u = lax.cond(
         turn % 2 == 0,
-        lambda: rows.draw_labels(uniforms[1], u, cells.gaps, laws, leaning),
-        lambda: move_labels(uniforms[1], u, shift, label, cells, parameters.knots, laws, leaning),
+        lambda: rows.draw_labels(uniforms[1], u, cells.gaps, laws, log_prior),
+        lambda: move_labels(uniforms[1], u, shift, label, cells, parameters.knots, laws, log_prior),
     )
     if len(eta):
         eta = rows.draw_factors(uniforms[2], u, label, parameters)
@@ -136,7 +138,7 @@ def draw_mixture(noise: Noise, state: State, blocks: Blocks, prior: Prior) -> St
     return State(new, state.rows._replace(label=rows.look_up(order, state.rows.label)))
 
 
-def draw_groupings(key: Key, blocks: Blocks, laws: rows.Laws, state: State) -> State:
+def draw_groupings(key: Key, blocks: Blocks, laws: rows.ComponentLaws, state: State) -> State:
     """Update each grouping's effects and chances in turn, with z held fixed."""
     (u, _, label, group), groupings = state.rows, state.parameters.groupings
     noise, drawn = Noise(key, sum(map(groups.numbers_needed, groupings))), []
@@ -148,7 +150,7 @@ def draw_groupings(key: Key, blocks: Blocks, laws: rows.Laws, state: State) -> S
     for c, old in enumerate(groupings):
         sums = blocks.sum(partial(in_block, c, old), u, label, group)
         new = groups.draw_effects(noise, sums, old, laws)
-        u -= rows.look_up(settle(new.effect - old.effect), group[:, c]).mT
+        u -= rows.look_up(barrier(new.effect - old.effect), group[:, c]).mT
         drawn.append(groups.draw_chances(noise, sums.in_context, new))
     return State(state.parameters._replace(groupings=tuple(drawn)), state.rows._replace(u=u))
 
@@ -176,10 +178,10 @@ def draw_warps(
             mean, sd = given.of_rows(j, u, label)
             return warps.sum_ramps(z, mean + shift, sd, seen, old)
 
-        z = settle(own(u) + shift)
+        z = barrier(own(u) + shift)
         sums = blocks.sum(in_block, u, label, z, shift, seen)
         new = warps.draw_knots(normal[j], log_uniform[j], sums, old)
-        entry = settle(jnp.where(seen, warps.rewarp(z, old, new, settle), z) - shift)
+        entry = barrier(jnp.where(seen, warps.rewarp(z, old, new, barrier), z) - shift)
         return lax.dynamic_update_index_in_dim(u, entry, j, 1), knots.at[j].set(new)
 
     u, knots = lax.fori_loop(first, first + count, step, (u, knots))

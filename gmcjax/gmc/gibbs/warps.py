@@ -13,7 +13,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from gmcjax.gmc.model.state import AnyArray
-from gmcjax.numerics.compiling import settle
+from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.linalg import apply, cholesky, diagonal, diagonal_of, invert
 from gmcjax.numerics.noise import Noise
 
@@ -62,7 +62,7 @@ class WarpSums(NamedTuple):
 def rewarp(x: Values, old: Knots, new: Knots, keep: Callable[[Any], Any] = lambda x: x) -> Values:
     """Follow the broken line through (old, new) knots, extending its ends. Takes NumPy too.
 
-    Compiled code passes `settle` to `keep` the slopes.
+    Compiled code passes `barrier` to `keep` the slopes.
     """
     slope = keep((new[..., 1:] - new[..., :-1]) / (old[..., 1:] - old[..., :-1]))
     y, bend = new[..., :1] + slope[..., :1] * (x - old[..., :1]), slope[..., 1:] - slope[..., :-1]
@@ -74,14 +74,14 @@ def rewarp(x: Values, old: Knots, new: Knots, keep: Callable[[Any], Any] = lambd
 def sum_ramps(
     z: Values, mean: Values, sd: Values, seen: Bool[Array, " row"], knots: Knots
 ) -> WarpSums:
-    inner, per_rise = settle((_INNER @ knots, 1 / jnp.where(_SIDE == 0, 1, knots @ _TO_TERMS)))
-    x = settle(jnp.clip((z - inner[:, None]) * per_rise[:, None], _FLOOR, _CEILING))
+    inner, per_rise = barrier((_INNER @ knots, 1 / jnp.where(_SIDE == 0, 1, knots @ _TO_TERMS)))
+    x = barrier(jnp.clip((z - inner[:, None]) * per_rise[:, None], _FLOOR, _CEILING))
     sloping = (x > _FLOOR) & (x < _CEILING)
     # One product gives all the sums, and others that go unused. Selecting is vectorised.
     part, precision = np.arange(3)[:, None], 1 / (sd * sd)
     heights = jnp.where(part[:, None] == 2, sloping, x * jnp.where(part[:, None] == 1, x, 1))
     weights = seen * jnp.where(part == 2, 1, precision * jnp.where(part == 1, z - mean, 1))
-    sums = (settle(heights).reshape(-1, len(z)) @ settle(weights).T).reshape(3, KNOTS, 3)
+    sums = (barrier(heights).reshape(-1, len(z)) @ barrier(weights).T).reshape(3, KNOTS, 3)
     return WarpSums(sums[0, :, 0], sums[1, :, 0], sums[0, :, 1], sums[2, :, 2])
 
 

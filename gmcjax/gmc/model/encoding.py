@@ -13,7 +13,7 @@ from gmcjax.gmc.model.grouping_selection import choose_groupings
 from gmcjax.gmc.model.latent_mixture import LatentMixture
 from gmcjax.gmc.model.margins import UNADJUSTED, Margin, Scale
 from gmcjax.gmc.model.state import FAR, Cells
-from gmcjax.parallel import Crew
+from gmcjax.parallel import WorkerPool
 
 Matrix = Float[np.ndarray, "row column"]
 THREADED_ROWS = 2**15  # Fewer are placed before a thread has started.
@@ -107,7 +107,7 @@ class Encoding:
                 scores = adjustment.unadjust(scores)
             bounds[:, i] = np.clip(scores, -FAR, FAR)
 
-        each: Any = Crew().map if n >= THREADED_ROWS else map
+        each: Any = WorkerPool().map if n >= THREADED_ROWS else map
         list(each(place, enumerate(self.margins.items())))
         outcome = np.zeros((d, n), np.int8)
         owns = self.owner == np.array(list(self.choices), int)[:, None]

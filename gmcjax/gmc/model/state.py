@@ -27,7 +27,7 @@ class Prior(NamedTuple):
     a2: Scalar
 
 
-class Pace(NamedTuple):
+class Schedule(NamedTuple):
     """How much of the costlier steps a sweep takes, and how the warm-up begins."""
 
     warps: Int[AnyArray, ""]  # Columns in each sweep.

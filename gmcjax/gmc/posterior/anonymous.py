@@ -25,7 +25,7 @@ MOST_CORNERS = 200
 TINY = 1e-30
 
 
-class Crowd(NamedTuple):
+class EntityCount(NamedTuple):
     """The entities of one kind: their effective number, and the grouping that holds them."""
 
     number: float
@@ -42,7 +42,7 @@ def anonymous_posterior(
     posterior: Posterior,
     columns: dict[int, Margin | Choice],
     private: Sequence[bool],
-    crowds: Sequence[Crowd],
+    entities: Sequence[EntityCount],
     group: Int[np.ndarray, "grouping row"],
 ) -> Posterior:
     """Return the posterior of the `columns` that stay, without the `private` groupings.
@@ -59,7 +59,7 @@ def anonymous_posterior(
             counts[c], pairs = np.zeros(own.log_affinity.shape[2:]), group[c - 1 : c + 1]
             np.add.at(counts[c], tuple(pairs[:, (pairs >= 0).all(0)]), 1)
     draws = [
-        _anonymous_draw(posterior.draw(t), entries, private, crowds, counts)
+        _anonymous_draw(posterior.draw(t), entries, private, entities, counts)
         for t in range(np.prod(posterior.shape))
     ]
 
@@ -84,7 +84,7 @@ def _anonymous_draw(
     parameters: Parameters,
     entries: Int[np.ndarray, " kept"],
     private: Sequence[bool],
-    crowds: Sequence[Crowd],
+    entities: Sequence[EntityCount],
     counts: dict[int, Float[np.ndarray, "context group"]],
 ) -> Parameters:
     law = jax.tree.map(
@@ -100,7 +100,7 @@ def _anonymous_draw(
     root = law.loading @ law.root
     normals = Normals(law.weight, law.mean, root @ root.mT + np.diag(law.noise_sd**2))
     exposed = np.zeros(len(law.weight), bool)
-    for count, grouping in crowds:
+    for count, grouping in entities:
         inside = law.weight * count
         if grouping is not None:
             inside = 1 / (_reach(chain[: grouping + 1]) ** 2).sum(1)

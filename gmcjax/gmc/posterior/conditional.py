@@ -20,7 +20,7 @@ from gmcjax.gmc.gibbs.sweep import Model, draw_rows
 from gmcjax.gmc.gibbs.warps import GRID, rewarp
 from gmcjax.gmc.model.state import Cells, Parameters, Rows
 from gmcjax.gmc.run.layout import cells_in_blocks, from_blocks
-from gmcjax.numerics.compiling import on_cpu, quick_jit, settle
+from gmcjax.numerics.compiling import barrier, on_cpu, quick_jit
 from gmcjax.numerics.draws import (
     Key,
     log_normal_mass,
@@ -30,7 +30,7 @@ from gmcjax.numerics.draws import (
     truncated_normal,
 )
 from gmcjax.numerics.linalg import invert
-from gmcjax.parallel import Crew
+from gmcjax.parallel import WorkerPool
 
 ROWS = 64  # In every call, so that any number of rows shares one compiled program.
 ROWS_ON_GPU = 2048
@@ -50,7 +50,7 @@ class Particles(NamedTuple):
 
 
 def draw_given(
-    key: Key, cells: Cells, parameters: Parameters, crew: Crew
+    key: Key, cells: Cells, parameters: Parameters, workers: WorkerPool
 ) -> tuple[Float[np.ndarray, "latent row"], Int[np.ndarray, "grouping row"]]:
     """Draw u and the groups for cells that are not in blocks."""
     n, drawn, length = len(cells.present), [], ROWS if on_cpu() else ROWS_ON_GPU
@@ -61,7 +61,7 @@ def draw_given(
             order, steps = _tightest_first(block), int((~block.gaps).sum(0).max())
             rows = _draw_block(key, b, block, order, order.argsort(0), steps, placed)
             drawn.append(jax.tree.map(np.asarray, rows))
-            crew.tick(min(length, n - b * length))
+            workers.tick(min(length, n - b * length))
     rows = jax.tree.map(lambda *parts: from_blocks(np.stack(parts), n), *drawn)
     return rows.u, rows.group
 
@@ -114,7 +114,7 @@ def _draw_block(
             return draw_rows(substream(key, number, 2 + turn), turn, rows, cells, model)
 
         start = draw_start(substream(key, number), cells, order, place, steps, model)
-        return lax.fori_loop(0, POLISH * (1 + len(model.guides)), polish, start)
+        return lax.fori_loop(0, POLISH * (1 + len(model.proposals)), polish, start)
 
 
 def draw_candidates(
@@ -125,14 +125,16 @@ def draw_candidates(
     Float[Array, "particle comp row"],
 ]:
     """Propose each particle's groups. Return them, their effects and their log weights."""
-    (parameters, laws, _, guides), (d, n) = model, cells.low.shape
-    if not guides:
+    (parameters, laws, _, proposals), (d, n) = model, cells.low.shape
+    if not proposals:
         return jnp.zeros((0, count, n), int), jnp.zeros((d, 1, 1)), jnp.zeros(())
-    guess, blur = regrouping.guesses(cells, parameters.knots, guides, laws)
+    guess, blur = regrouping.guesses(cells, parameters.knots, proposals, laws)
     guess, blur, known = (jnp.tile(x, count) for x in (guess, blur, cells.group))
-    uniforms = open_uniform(key, (regrouping.uniforms_needed(len(guides)), count * n))
-    group, ratio = regrouping.propose(uniforms, guess, blur, known, known.clip(0), guides, laws)
-    log_weight = (regrouping.leanings(guides, group) + ratio[1, :, None]).reshape(count, n, -1).mT
+    uniforms = open_uniform(key, (regrouping.uniforms_needed(len(proposals)), count * n))
+    group, ratio = regrouping.propose(uniforms, guess, blur, known, known.clip(0), proposals, laws)
+    log_weight = (
+        (regrouping.log_group_prior(proposals, group) + ratio[1, :, None]).reshape(count, n, -1).mT
+    )
     shift = groups.shift_of(parameters.groupings, group)
     return group.reshape(-1, count, n), shift.reshape(d, count, n), log_weight
 
@@ -150,7 +152,7 @@ def draw_start(
     Each particle draws one cell at a time from its Kalman forecast, truncated to the cell, and is
     weighted by the mass inside (the GHK simulator). `place` is the inverse of `order`.
     """
-    parameters, count = model.parameters, PARTICLES * (1 + len(model.guides))
+    parameters, count = model.parameters, PARTICLES * (1 + len(model.proposals))
     (d, n), (comps, k) = cells.low.shape, parameters.components.mean.shape
     loading, intercept, noise_var = map(jnp.asarray, parameters.regression)
     group, shift, log_weight = draw_candidates(substream(key, 0, 1), cells, model, count)
@@ -168,23 +170,23 @@ def draw_start(
 
     def observe(t: Array, now: Particles) -> Particles:
         j, (low, high, won, beaten) = order[t], facts[:, t]
-        load = settle(loading.T[:, j])
+        load = barrier(loading.T[:, j])
 
         def along(x: Array) -> Array:
-            return settle(sum(x[a] * load[a] for a in range(k)))
+            return barrier(sum(x[a] * load[a] for a in range(k)))
 
         gain = along(now.covariance)
         variance = jnp.maximum(along(gain) + noise_var[j], LEAST_VARIANCE)
         forecast, sd = along(now.mean) + offsets[t, :, None], jnp.sqrt(variance)
         high = jnp.where(beaten > 0, now.winner, high)
-        z = settle(truncated_normal(u[t, 1:], forecast, sd, low, high))
-        error = settle(along(now.offset) + jnp.sqrt(noise_var[j]) * to_normal(u[t, 0]))
-        pull = settle(gain / variance)
+        z = barrier(truncated_normal(u[t, 1:], forecast, sd, low, high))
+        error = barrier(along(now.offset) + jnp.sqrt(noise_var[j]) * to_normal(u[t, 0]))
+        pull = barrier(gain / variance)
         return Particles(
-            now.mean + pull[:, None] * settle(z - forecast),
+            now.mean + pull[:, None] * barrier(z - forecast),
             now.covariance - pull[:, None] * gain,
             now.offset - pull * error,
-            now.log_weight + settle(log_normal_mass(forecast, sd, low, high)),
+            now.log_weight + barrier(log_normal_mass(forecast, sd, low, high)),
             jnp.where(won > 0, z, now.winner),
             now.path.at[t].set(z),
         )
@@ -208,7 +210,7 @@ def draw_start(
         return jnp.take_along_axis(x, chosen[None, None] // comps, 1)[:, 0]
 
     known = jnp.take_along_axis(of_chosen(end.path), place, 0)
-    known -= of_particle(shift) if model.guides else 0
+    known -= of_particle(shift) if model.proposals else 0
     fitted = parameters.regression.fitted(of_chosen(end.mean + end.offset[:, None]))
     free = fitted + jnp.sqrt(noise_var)[:, None] * to_normal(
         jnp.take_along_axis(u[:d, 0, 0], place, 0)

@@ -18,7 +18,7 @@ from gmcjax.gmc.posterior.conditional import draw_given, with_new_groups
 from gmcjax.gmc.posterior.panels import Panel
 from gmcjax.gmc.posterior.thinning import Fills, spread
 from gmcjax.numerics.draws import new_key
-from gmcjax.parallel import Crew
+from gmcjax.parallel import WorkerPool
 
 CHUNK = 2**14  # Rows in one job, whose arrays should fit the cache.
 SPAN_CELLS = 2**22  # Synthetic cells that are held at once.
@@ -63,7 +63,9 @@ class Posterior:
         margins = self.encoding.margins
         matrix, pairs = np.eye(len(margins)), np.array(np.triu_indices(len(margins), 1))
         if pairs.size and self.encoding.groupings:
-            spans = replace(self, panel=None).simulate(CORRELATED_ROWS, 100, seed, True, Crew())
+            spans = replace(self, panel=None).simulate(
+                CORRELATED_ROWS, 100, seed, True, WorkerPool()
+            )
             numbers = np.concatenate([own[:, list(margins)] for _, own in spans])
             steps = np.array([margin.scale.step for margin in margins.values()])
             numbers[:, steps > 0] = np.round(numbers[:, steps > 0] / steps[steps > 0])
@@ -75,7 +77,7 @@ class Posterior:
         return matrix
 
     def simulate(
-        self, n: int, draws: int, seed: int, adjust: bool, crew: Crew
+        self, n: int, draws: int, seed: int, adjust: bool, workers: WorkerPool
     ) -> Iterator[tuple[range, Matrix]]:
         """Yield `n` rows from `draws` posterior draws, in random order, a span at a time."""
         size = self.panel.size if self.panel else 1
@@ -92,19 +94,19 @@ class Posterior:
             else:
                 rows = (units[:, None] * size + np.arange(size)).ravel()
                 numbers[rows] = self.panel.draw(rng, len(units), self.encoding, law, adjust)
-            crew.tick(min(len(units) * size, n - start - units[0] * size))
+            workers.tick(min(len(units) * size, n - start - units[0] * size))
 
-        crew.plan(n)
+        workers.plan(n)
         step = -(-max(CHUNK, SPAN_CELLS // len(self.encoding.columns)) // size) * size
         for span in (range(n)[start : start + step] for start in range(0, n, step)):
             units = -(-len(span) // size)
             numbers = np.empty((units * size, len(self.encoding.columns)), order="F")
             jobs = _share_out(units, picked, [seed, span.start, 0], max(1, CHUNK // size))
-            crew.map(partial(fill, numbers, span.start), enumerate(jobs))
+            workers.map(partial(fill, numbers, span.start), enumerate(jobs))
             yield span, numbers[: len(span)]
 
     def simulate_given(
-        self, low: Matrix, high: Matrix, draws: int, seed: int, adjust: bool, crew: Crew
+        self, low: Matrix, high: Matrix, draws: int, seed: int, adjust: bool, workers: WorkerPool
     ) -> Matrix:
         """Return one row for each row of intervals, from `draws` posterior draws in all."""
         picked = spread(min(draws, -(-len(low) // 8)), self.shape, seed)
@@ -113,7 +115,7 @@ class Posterior:
         def keep(index: int, drawn: Matrix) -> None:
             numbers[jobs[index][1]] = drawn
 
-        self._given(low, high, jobs, seed, adjust, crew, keep)
+        self._given(low, high, jobs, seed, adjust, workers, keep)
         return numbers
 
     def impute(
@@ -123,7 +125,7 @@ class Posterior:
         wanted: Bool[np.ndarray, "row column"],
         m: int,
         seed: int,
-        crew: Crew,
+        workers: WorkerPool,
     ) -> list[Fills]:
         """Return `m` fills of the `wanted` cells, each from one posterior draw."""
         cells = {j: np.flatnonzero(own) for j, own in enumerate(wanted.T) if own.any()}
@@ -137,7 +139,7 @@ class Posterior:
                 own = wanted[rows, j]
                 values[np.searchsorted(every, rows[own])] = drawn[own, j]
 
-        self._given(low, high, jobs, seed, True, crew, keep)
+        self._given(low, high, jobs, seed, True, workers, keep)
         return fills
 
     def _law_at(self, draw: int, adjust: bool) -> LatentMixture:
@@ -151,7 +153,7 @@ class Posterior:
         jobs: list[Job],
         seed: int,
         adjust: bool,
-        crew: Crew,
+        workers: WorkerPool,
         keep: Callable[[int, Matrix], None],
     ) -> None:
         """Draw the rows of each job given their intervals, and pass them on to `keep`."""
@@ -172,15 +174,15 @@ class Posterior:
                 )
                 parameters = with_new_groups(self.draw(draw), fresh)
                 cells = self.encoding.cells(low[rows[own]], high[rows[own]], law, adjust)
-                u, group = draw_given(new_key(seed, stream, index, new), cells, parameters, crew)
+                u, group = draw_given(new_key(seed, stream, index, new), cells, parameters, workers)
                 shifted = law._replace(
                     groupings=group_laws(jax.tree.map(lambda x: x[None], parameters))
                 )
                 numbers[own] = self.encoding.decode_rows(u, group, shifted, adjust)
             keep(index, numbers)
 
-        crew.plan(sum(len(rows) for _, rows in jobs))
-        crew.map(run, range(len(jobs)))
+        workers.plan(sum(len(rows) for _, rows in jobs))
+        workers.map(run, range(len(jobs)))
 
 
 def _share_out(n: int, draws: list[int], seed: list[int], most: int = CHUNK) -> list[Job]:

@@ -15,14 +15,14 @@ from gmcjax.gmc.gibbs.blocks import Blocks
 from gmcjax.gmc.gibbs.sweep import sweep
 from gmcjax.gmc.model.encoding import Encoding
 from gmcjax.gmc.model.options import Options
-from gmcjax.gmc.model.state import Cells, Pace, Prior, State
+from gmcjax.gmc.model.state import Cells, Prior, Schedule, State
 from gmcjax.gmc.run.costs import Costs, early_sweeps
 from gmcjax.gmc.run.layout import AXIS, ON_GPU, Layout
 from gmcjax.gmc.run.record import Record, Recorder
 from gmcjax.gmc.run.start import start_state
 from gmcjax.numerics.compiling import collector_paused, quick_jit
 from gmcjax.numerics.draws import GENERATOR, key_words
-from gmcjax.parallel import Crew
+from gmcjax.parallel import WorkerPool
 
 CALL_COST = 0.2  # Nominal seconds per compiled call: short calls serve the bar and Ctrl-C.
 MANY_EXTRAPOLATED = 0.1
@@ -40,7 +40,7 @@ def advancer(mesh: Mesh | None) -> Any:
         states: State,
         cells: Cells,
         prior: Prior,
-        pace: Pace,
+        schedule: Schedule,
         start: int,
         stop: int,
     ) -> State:
@@ -51,7 +51,7 @@ def advancer(mesh: Mesh | None) -> Any:
             # JAX 0.10 cannot compile Philox for a mesh.
             key = jax.random.wrap_key_data(words, impl="threefry2x32" if mesh else GENERATOR)
             return lax.fori_loop(
-                start, stop, lambda turn, now: sweep(key, turn, now, blocks, prior, pace), state
+                start, stop, lambda turn, now: sweep(key, turn, now, blocks, prior, schedule), state
             )
 
         if len(words) > 1:
@@ -123,7 +123,7 @@ class Chains:
         half = -(-(self.done + stage.warmup + stage.sweeps) // 2)
         return max(stage.draws, min(self.options.draws, half)) if self.done else stage.draws
 
-    def run(self, stage: Stage, crew: Crew, spend: bool = False) -> "Chains":
+    def run(self, stage: Stage, workers: WorkerPool, spend: bool = False) -> "Chains":
         """Return the chains after `stage`, with its draws added to their record.
 
         To `spend` these chains is to empty them of what is replaced, which spares a long table
@@ -136,11 +136,11 @@ class Chains:
             if earlier is None:
                 self.record.fills.clear()
         layout, teams = self.layout, self.teams
-        crew.plan(self.options.chains * (stage.warmup + stage.sweeps))
+        workers.plan(self.options.chains * (stage.warmup + stage.sweeps))
         recorder = Recorder(self.encoding, layout, self.wanted, self.options.keep_labels)
         with jax.enable_x64(False), jax.default_device(layout.local_device):
-            pace = self.costs.pace(early_sweeps(0 if self.done else stage.warmup))
-            settings = layout.place((self.options.hyperparameters(), pace), jax.P())
+            schedule = self.costs.schedule(early_sweeps(0 if self.done else stage.warmup))
+            settings = layout.place((self.options.hyperparameters(), schedule), jax.P())
             data = layout.place_cells(self.cells), *settings
             waiting = waiting or {0: self._start(teams[0])}
             with collector_paused():
@@ -150,11 +150,11 @@ class Chains:
                 return waiting.pop(t, None) or self._start(teams[t])
 
             def run_team(t: int) -> tuple[State, Record]:
-                return self._run_team(teams[t], begin(t), data, stage, recorder, crew)
+                return self._run_team(teams[t], begin(t), data, stage, recorder, workers)
 
             # Devices must all enter their exchanges in the same order.
             every = range(len(teams))
-            runs = [run_team(t) for t in every] if layout.mesh else crew.map(run_team, every)
+            runs = [run_team(t) for t in every] if layout.mesh else workers.map(run_team, every)
         states, record = [run[0] for run in runs], _join([run[1] for run in runs], 0)
         if earlier is not None:
             record = earlier.followed_by(record, self.draws_after(stage))
@@ -165,13 +165,19 @@ class Chains:
         def start(chain: int) -> State:
             return start_state(np.random.default_rng([self.seed, chain]), self.cells, self.options)
 
-        return self.layout.place_states(Crew().map(start, team))
+        return self.layout.place_states(WorkerPool().map(start, team))
 
     def _words(self, team: list[int]) -> UInt32[Array, "chain 2"]:
         return self.layout.place(np.array([key_words(self.seed, chain) for chain in team]), jax.P())
 
     def _run_team(
-        self, team: list[int], state: State, data: Any, stage: Stage, recorder: Recorder, crew: Crew
+        self,
+        team: list[int],
+        state: State,
+        data: Any,
+        stage: Stage,
+        recorder: Recorder,
+        workers: WorkerPool,
     ) -> tuple[State, Record]:
         advance, words, now = advancer(self.layout.mesh), self._words(team), self.done
         speed = 1 if self.layout.on_cpu else ON_GPU
@@ -184,21 +190,21 @@ class Chains:
         def batches() -> Iterator[tuple[list[Any], np.ndarray]]:
             nonlocal state, now
             for batch in np.split(np.arange(stage.draws), range(size, stage.draws, size)):
-                glimpses = []
+                snapshots = []
                 for i in batch.tolist():
                     target = self.done + stage.warmup + stage.sweeps * (i + 1) // stage.draws
                     while now < target:
                         step = min(longest, target - now)
                         state = jax.block_until_ready(advance(words, state, *data, now, now + step))
                         now += step
-                        crew.tick(step * len(team))
-                    glimpses.append(recorder.glimpse(state, bool(keep[i])))
-                yield glimpses, keep[batch]
+                        workers.tick(step * len(team))
+                    snapshots.append(recorder.snapshot(state, bool(keep[i])))
+                yield snapshots, keep[batch]
 
         # Beside a GPU the cores are idle, so they decode draws while it goes on. Processes
         # exchange theirs as they decode, which must happen in order.
         in_turn = self.layout.on_cpu or self.layout.spans_processes
-        decode: Any = map if in_turn else crew.map
+        decode: Any = map if in_turn else workers.map
         records = list(decode(lambda batch: recorder.record(*batch), batches()))
         return state, _join(records, 1)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gmcjax.gmc.model.state import Cells, Pace
+from gmcjax.gmc.model.state import Cells, Schedule
 
 FEWEST_WARPS = 3
 LONGEST_PERIOD = 8
@@ -41,10 +41,12 @@ class Costs(NamedTuple):
         )
         return cls(1e-9 * base, 1e-9 * groupings, d - int(cells.owns.sum()), rows)
 
-    def pace(self, early: int = 0) -> Pace:
+    def schedule(self, early: int = 0) -> Schedule:
         warps = min(self.ordered, max(FEWEST_WARPS, self.ordered // 8))
         favour = min(MOST_FAVOUR, FAVOUR_BY_ROWS / self.rows**0.5)
-        return Pace(np.int32(warps), np.int32(self._period), np.int32(early), np.float32(favour))
+        return Schedule(
+            np.int32(warps), np.int32(self._period), np.int32(early), np.float32(favour)
+        )
 
     @property
     def sweep(self) -> float:

@@ -38,7 +38,7 @@ class Record(NamedTuple):
         return jax.tree.map(last, self, later)
 
 
-class Glimpse(NamedTuple):
+class Snapshot(NamedTuple):
     """What one state of a team of chains shows of this process's rows."""
 
     occupancy: Int[np.ndarray, "chain comp"]
@@ -67,7 +67,7 @@ class Recorder:
         """Whether summaries take all the fills."""
         return all(len(rows) <= MOST_SUMMARISED for rows in self.wanted.values())
 
-    def glimpse(self, state: State, whole: bool) -> tuple[Parameters, Glimpse]:
+    def snapshot(self, state: State, whole: bool) -> tuple[Parameters, Snapshot]:
         """Bring to the host the cells to fill, or only those that are summarised."""
         (u, _, label, group), fetch = state.rows, self.layout.fetch
         parameters = jax.tree.map(np.asarray, state.parameters)
@@ -76,16 +76,16 @@ class Recorder:
         own = labels[:, self._own] if self.layout.spans_processes else labels
         occupancy = np.array([np.bincount(chain, minlength=comps) for chain in own])
         (block, place), items, _ = self._places[bool(whole)]
-        return parameters, Glimpse(
+        return parameters, Snapshot(
             occupancy,
             labels[:, : len(labels.T) * self.keep_labels],
             fetch(u, *items),
             fetch(group, block, groupings[:, None], place),
         )
 
-    def record(self, glimpses: Sequence[tuple[Parameters, Glimpse]], keep: np.ndarray) -> Record:
-        """Decode glimpses that are all whole, or of which none is to be kept."""
-        parameters, parts = jax.tree.map(lambda *x: np.stack(x, 1), *glimpses)
+    def record(self, snapshots: Sequence[tuple[Parameters, Snapshot]], keep: np.ndarray) -> Record:
+        """Decode snapshots that are all whole, or of which none is to be kept."""
+        parameters, parts = jax.tree.map(lambda *x: np.stack(x, 1), *snapshots)
         total = np.array([x.sum(dtype=float) for x in jax.tree.leaves(parameters)], np.float32)
         if not np.isfinite(total).all():
             raise GmcjaxError(

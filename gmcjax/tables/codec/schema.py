@@ -70,8 +70,8 @@ class Schema:
             if j in skipped:
                 encoded.wanted[:, k] &= ~skipped[j]
         # These were modelled, ignored on request, or reported when the schema was inferred.
-        settled = {c.name for c in self.columns if c.kind != "ignore" or c.gaps or not c.inferred}
-        if left := [n for n, c in table.items() if n not in settled and c.isna().any()]:
+        reported = {c.name for c in self.columns if c.kind != "ignore" or c.gaps or not c.inferred}
+        if left := [n for n, c in table.items() if n not in reported and c.isna().any()]:
             message = f"Gaps stay unfilled in columns that the fit did not model: {listing(left)}."
             warnings.warn(message, GmcjaxWarning, stacklevel=2)
         return encoded
@@ -103,8 +103,8 @@ class Schema:
 
         def complete(numbers: Matrix) -> pd.DataFrame:
             drawn = self._by_column(numbers, len(table))
-            settled = patterns.settle(drawn)
-            applies = skips.applying(self.columns, settled)
+            resolved = patterns.resolve(drawn)
+            applies = skips.applying(self.columns, resolved)
             # Copying only what is not replaced halves the peak of memory.
             result = table.copy(deep=False)
             for place in set(range(table.shape[1])).difference(places[j] for j in gaps):
@@ -112,14 +112,16 @@ class Schema:
             for j, (low, high, is_open) in gaps.items():
                 column, cells = self.columns[j], table.iloc[:, places[j]]
                 rows = is_open & applies.get(j, True)
-                fills = settled[j][rows] if j in settled else column.snap(drawn[j][rows], low, high)
-                if column.blank is not None and j not in settled:
+                fills = (
+                    resolved[j][rows] if j in resolved else column.snap(drawn[j][rows], low, high)
+                )
+                if column.blank is not None and j not in resolved:
                     fills = np.where(low == high, low, fills)
                 if not np.isfinite(fills).all():
                     raise RuntimeError(f"{column.where}: the draws are not all finite.")
                 if len(fills):
                     cells = put(cells, rows, column.write(fills, cells))
-                if j in settled and (blank := is_open & ~rows & cells.notna().to_numpy()).any():
+                if j in resolved and (blank := is_open & ~rows & cells.notna().to_numpy()).any():
                     cells = cells.mask(blank)
                 result.isetitem(places[j], cells)
             return result

@@ -102,16 +102,16 @@ class Skips:
                 skipped[j] |= skipped[rule.parent] | self._fails(rule)
         return skipped
 
-    def settle(self, drawn: Mapping[int, Numbers]) -> dict[int, Numbers]:
+    def resolve(self, drawn: Mapping[int, Numbers]) -> dict[int, Numbers]:
         """Return the columns in the patterns, completed by `drawn`. An unseen level is NaN."""
-        settled = {}
+        resolved = {}
         for j in self.order:
             low, high, is_open = self.cells[j]
             unseen = ~is_open & np.isinf(low) & np.isinf(high)
             snapped = self.columns[j].snap(drawn[j], low, high)
-            settled[j] = np.where(low == high, low, np.where(unseen, np.nan, snapped))
-        self._reconcile(settled)
-        return settled
+            resolved[j] = np.where(low == high, low, np.where(unseen, np.nan, snapped))
+        self._reconcile(resolved)
+        return resolved
 
     def _reconcile(self, numbers: Mapping[int, Numbers]) -> None:
         """Replace, in place, a drawn parent that rules out an answer which was given.
