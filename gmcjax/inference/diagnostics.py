@@ -5,12 +5,12 @@ them and must run where ArviZ is not installed.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy.special import ndtri
 
 from gmcjax.arguments import listing
@@ -19,6 +19,7 @@ from gmcjax.errors import GmcjaxError
 Chains = Float[np.ndarray, "quantity chain draw"]
 FEWEST_DRAWS = 8
 LARGEST_SHOWN = 100
+MOST_DIVERGING = 0.002
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,6 +34,18 @@ class Diagnosis:
     @property
     def ok(self) -> bool:
         return not self.problems
+
+    def with_divergences(
+        self, diverging: Bool[np.ndarray, "chain draw"], remedy: str
+    ) -> "Diagnosis":
+        """Add NUTS's divergent steps: a few are a note, and more a problem with this `remedy`."""
+        finding = f"{diverging.sum()} of {diverging.size} steps diverged."
+        if diverging.mean() > MOST_DIVERGING:
+            return replace(self, problems=(*self.problems, finding), remedy=remedy)
+        return self.with_notes(finding) if diverging.any() else self
+
+    def with_notes(self, *notes: str) -> "Diagnosis":
+        return replace(self, notes=(*self.notes, *notes))
 
     @staticmethod
     def ratio_text(ratio: float, decimals: int = 2) -> str:

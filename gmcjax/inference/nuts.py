@@ -6,7 +6,7 @@ The target is an argument of the compiled code, so posteriors of one shape share
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Generic, TypeVar
 
 import jax
 import numpy as np
@@ -23,22 +23,24 @@ STEPS_AT_ONCE = 50
 Named = dict[str, np.ndarray]
 Position = Float[np.ndarray, " dim"]
 Chain = tuple[HMCState, Array]  # With the excess at its position.
+Step = tuple[dict[str, Array], dict[str, Array]]  # The record and the statistics.
+Target = TypeVar("Target")  # A pytree of data and priors.
 
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class Posterior:
+class Posterior(Generic[Target]):
     """Top-level functions of a target and a position: minus the log density, and what to keep.
 
     If `potential` is only a cheap approximation, `excess` is the log density that it leaves out.
     NUTS is reversible for the potential, so Metropolis's test on the excess makes the chain exact.
     """
 
-    potential: Callable[[Any, Array], Array]
-    record: Callable[[Any, Array], dict[str, Array]]
-    excess: Callable[[Any, Array], Array] | None = None
+    potential: Callable[[Target, Array], Array]
+    record: Callable[[Target, Array], dict[str, Array]]
+    excess: Callable[[Target, Array], Array] | None = None
 
-    def evaluate(self, target: Any, position: Position) -> tuple[float, Position]:
+    def evaluate(self, target: Target, position: Position) -> tuple[float, Position]:
         """Return the potential and its gradient; infinity wherever either is not finite."""
         value, gradient = jax.device_get(_with_gradient(self, target, position))
         sound = np.isfinite(value) and np.isfinite(gradient).all()
@@ -54,8 +56,8 @@ class Tuning:
 
 
 def sample(
-    posterior: Posterior,
-    target: Any,
+    posterior: Posterior[Target],
+    target: Target,
     starts: Float[np.ndarray, "chain dim"],
     tuning: Tuning,
     draws: int,
@@ -90,12 +92,14 @@ def sample(
 
 
 @quick_jit
-def _with_gradient(posterior: Posterior, target: Any, position: Array) -> tuple[Array, Array]:
+def _with_gradient(
+    posterior: Posterior[Target], target: Target, position: Array
+) -> tuple[Array, Array]:
     return jax.value_and_grad(posterior.potential, argnums=1)(target, position)
 
 
 def _kernel(
-    posterior: Posterior, tuning: Tuning, target: Any, start: ParamInfo, key: Array
+    posterior: Posterior[Target], tuning: Tuning, target: Target, start: ParamInfo, key: Array
 ) -> tuple[HMCState, Callable[[HMCState], HMCState]]:
     initialise, step = hmc(partial(posterior.potential, target), algo="NUTS")
     options = {"step_size": 0.5, "target_accept_prob": tuning.accept, "rng_key": key}
@@ -104,19 +108,19 @@ def _kernel(
 
 @quick_jit
 def _begin(
-    posterior: Posterior, tuning: Tuning, target: Any, start: ParamInfo, key: Array
+    posterior: Posterior[Target], tuning: Tuning, target: Target, start: ParamInfo, key: Array
 ) -> HMCState:
     return _kernel(posterior, tuning, target, start, key)[0]
 
 
 @quick_jit
 def _advance(
-    posterior: Posterior, tuning: Tuning, target: Any, state: HMCState, excess: Array
-) -> tuple[Chain, Any]:
+    posterior: Posterior[Target], tuning: Tuning, target: Target, state: HMCState, excess: Array
+) -> tuple[Chain, Step]:
     start = ParamInfo(state.z, state.potential_energy, state.z_grad)
     step = _kernel(posterior, tuning, target, start, state.rng_key)[1]
 
-    def draw(chain: Chain, _: None) -> tuple[Chain, Any]:
+    def draw(chain: Chain, _: None) -> tuple[Chain, Step]:
         old, excess = chain
         state, tested = step(old), {}
         if posterior.excess:
