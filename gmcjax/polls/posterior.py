@@ -1,8 +1,8 @@
 """The posterior of the support, in coordinates where it is close to a standard normal.
 
-A position holds the support's log ratios, the house effects, the log of their scale and the log of
-the extra variation. The first two are centred and scaled by a normal approximation given the last
-two, which leaves no funnel whether the polls say much or little about the houses.
+A position holds the support's log ratios, the house effects, the log of the extra variation and
+the log of the effects' scale. The first two are centred and scaled by a normal approximation
+given the last two, which leaves no funnel whether the polls say much or little about the houses.
 """
 
 from dataclasses import dataclass
@@ -14,11 +14,9 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 from scipy.linalg import helmert
-from scipy.optimize import minimize
 from scipy.special import softmax
 
-from gmcjax.errors import GmcjaxError
-from gmcjax.inference import nuts
+from gmcjax.inference import laplace, nuts
 from gmcjax.parallel import WorkerPool
 from gmcjax.polls.likelihoods import Boxes, Term
 
@@ -76,7 +74,7 @@ def _unpack(target: Target, position: Array) -> tuple[dict[str, Array], Array, A
     ratios, noise = position[:free], position[free : free + plan.effects]
     named, kappa, trust, log_prior = {}, None, jnp.ones(()), jnp.zeros(())
     if plan.kappa:
-        log_tau = frame.scales_origin[1] + frame.scales_spread[1] * position[-1]
+        log_tau = frame.scales_origin[1] + frame.scales_spread[1] * position[free + plan.effects]
         kappa = 1 / (jnp.exp(2 * log_tau) + 1 / MOST_KAPPA)
         both = jnp.exp(2 * jnp.stack([log_tau, frame.scales_origin[1]]))
         information = 1 / (both + 1 / model.typical_size) + plan.parties
@@ -90,7 +88,7 @@ def _unpack(target: Target, position: Array) -> tuple[dict[str, Array], Array, A
             log_prior -= ((log_tau + 2) / 2) ** 2 / 2
     ratios, effects = frame.origin + frame.spread @ ratios / jnp.sqrt(trust), jnp.zeros((1, 1))
     if plan.houses > 1:
-        log_s = frame.scales_origin[0] + frame.scales_spread[0] * position[free + plan.effects]
+        log_s = frame.scales_origin[0] + frame.scales_spread[0] * position[-1]
         s = named["house_sd"] = jnp.exp(log_s)
         kept = 1 / (1 + trust * frame.precision * s**2)  # The share of the prior's variance.
         unit = trust * frame.pull * s * kept + jnp.sqrt(kept) * noise
@@ -121,14 +119,9 @@ def _excess(target: Target, position: Array) -> Array:
     return (boxes.log_likelihood(p, kappa) - boxes.rough.log_likelihood(p, kappa)).sum()
 
 
-def _posterior(model: Model) -> nuts.Posterior:
+def _posterior(model: Model) -> nuts.Posterior[Target]:
     rough = any(isinstance(term, Boxes) for term in model.terms)
     return nuts.Posterior(potential, record, _excess if rough else None)
-
-
-def evaluate(target: Target, position: np.ndarray) -> tuple[float, np.ndarray]:
-    value, gradient = _posterior(target.model).evaluate(target, position)
-    return value, gradient if value < np.inf else 0 * position
 
 
 def sample(
@@ -164,27 +157,22 @@ def whiten(model: Model, guess: Float[np.ndarray, " party"]) -> Target:
         np.array([0.0, 1.0]),
         0.0,
     )
-    target = jax.device_put(Target(model, start))
-    with np.errstate(all="ignore"):  # The line search steps back from infinite values.
-        mode = minimize(
-            lambda x: evaluate(target, x),
-            np.zeros(plan.size),
-            jac=True,
-            method="L-BFGS-B",
-            options={"ftol": 1e-12, "maxcor": 30},
-        ).x
-    value, gradient = evaluate(target, mode)
-    if value == np.inf:
-        raise GmcjaxError("The fit cannot start: the likelihood is zero. Check the sizes.")
-    bends = np.stack([evaluate(target, mode + 1e-5 * e)[1] - gradient for e in np.eye(plan.size)])
-    bends = (bends + bends.T) / 2e-5
+    held = int(plan.houses > 1)  # The last coordinate is then log s.
+    found = laplace.approximate(
+        _posterior(model),
+        jax.device_put(Target(model, start)),
+        plan.size - held,
+        held=held,
+        refusal="the likelihood is zero. Check the sizes.",
+    )
+    mode, hessian = found.mode, found.precision
 
-    own, across = bends[:free, :free] / s**2, bends[:free, free : free + count] / s**2
+    own, across = hessian[:free, :free] / s**2, hessian[:free, free : free + count] / s**2
     values, vectors = np.linalg.eigh(own)
     spread = vectors / np.sqrt(np.maximum(np.abs(values), 0.01))
     slope = -spread @ spread.T @ across
     effects = s * mode[free : free + count]
-    rest = (bends[free : free + count, free : free + count] - np.eye(count)) / s**2
+    rest = (hessian[free : free + count, free : free + count] - np.eye(count)) / s**2
     precision, axes = np.linalg.eigh(rest + across.T @ slope)
     precision = np.maximum(precision, 0)
     pull = (precision + s**-2) * (axes.T @ effects)
@@ -197,7 +185,7 @@ def whiten(model: Model, guess: Float[np.ndarray, " party"]) -> Target:
         precision,
         pull,
         np.array([log_s, log_tau + mode[-1]]),
-        np.array([log_s_sd, max(bends[-1, -1], 1) ** -0.5]),
+        np.array([log_s_sd, max(hessian[-1, -1], 1) ** -0.5]),
         1.0,
     )
     return jax.device_put(Target(model, frame))

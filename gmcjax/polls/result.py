@@ -13,8 +13,6 @@ from gmcjax.inference.results import Draws, Result, read_groups, write_groups
 from gmcjax.inference.storage import Saved
 from gmcjax.polls.polls import OTHER, Cells
 
-MOST_DIVERGING = 0.002
-
 
 class PollFit(Result):
     """The trace has "support", by party, and whichever of "house_effect", "house_sd", "extra_sd"
@@ -71,11 +69,8 @@ class PollFit(Result):
             note = "The draws are exact and independent, so they need no convergence."
             return replace(verdict, problems=(), notes=(note, *self.notes))
         diverging = self.groups["sample_stats"].values["diverging"]
-        finding = f"{diverging.sum()} of {diverging.size} steps diverged."
-        if diverging.mean() <= MOST_DIVERGING:
-            return replace(verdict, notes=(finding,) * bool(diverging.any()) + self.notes)
-        problems, remedy = (*verdict.problems, finding), "Run again with target_accept=0.99."
-        return replace(verdict, problems=problems, remedy=remedy, notes=self.notes)
+        remedy = "Run again with target_accept=0.99."
+        return verdict.with_divergences(diverging, remedy).with_notes(*self.notes)
 
     def save(self, path: PathLike) -> None:
         """Write a netCDF file that `gx.load` reads. It holds the draws and the polls' shares."""

@@ -122,7 +122,7 @@ def test_the_target_of_compositions_is_their_posterior_with_its_jacobian():
     plan, terms = posterior.Plan(3, 1, "concentration"), likelihoods.build(polls, "dirichlet")
     with jax.enable_x64(True):
         target = posterior.whiten(posterior.Model(plan, terms, np.ones(3), 0.1, 1e9), rows.mean(0))
-        record, gaps = jax.jit(posterior.record), []
+        record, potential, gaps = jax.jit(posterior.record), jax.jit(posterior.potential), []
 
         def named(position):
             values = jax.device_get(record(target, position))
@@ -133,7 +133,7 @@ def test_the_target_of_compositions_is_their_posterior_with_its_jacobian():
             slopes = [named(position + e) - named(position - e) for e in 1e-5 * np.eye(3)]
             exact = stats.dirichlet.logpdf(rows.T, np.exp(log_kappa) * np.array([a, b, 1 - a - b]))
             exact = exact.sum() + stats.norm.logpdf(log_kappa, 4, 4) + np.linalg.slogdet(slopes)[1]
-            gaps.append(exact + posterior.evaluate(target, position)[0])
+            gaps.append(exact + float(potential(target, position)))
     assert np.ptp(gaps) < 1e-6
 
 
