@@ -10,9 +10,9 @@ from scipy import stats
 
 import gmcjax as gx
 from gmcjax.gmc.checks.quantities import identified
-from gmcjax.gmc.gibbs.warps import GRID, rewarp
 from gmcjax.gmc.given import mark_new_groups
 from gmcjax.gmc.model.grouping_selection import choose_groupings
+from gmcjax.gmc.model.warp import GRID, rewarp
 from gmcjax.tables.codec.column import Rule
 
 SCHOOLS, ROWS, NOISE = 40, 1000, 0.3

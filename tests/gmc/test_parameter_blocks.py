@@ -8,8 +8,18 @@ import pytest
 from scipy import special, stats
 from scipy.integrate import cumulative_trapezoid
 
-from gmcjax.gmc.gibbs import loadings, mixture, warps
+from gmcjax.gmc.gibbs import warps
+from gmcjax.gmc.gibbs.components import (
+    draw_mean_moves,
+    draw_published_whitens,
+    draw_whitens,
+    sum_members,
+)
+from gmcjax.gmc.gibbs.covariance_prior import draw_scale_df
+from gmcjax.gmc.gibbs.factors import draw_regression, draw_shrinkage, sum_regression
+from gmcjax.gmc.gibbs.sticks import draw_order, draw_sticks
 from gmcjax.gmc.model.state import Spread
+from gmcjax.gmc.model.warp import GRID, KNOTS, rewarp
 from gmcjax.numerics.compiling import quick_jit
 from gmcjax.numerics.draws import new_key
 from gmcjax.numerics.noise import Noise
@@ -49,9 +59,7 @@ def case():
 
 def members_of(case):
     parameters, rows, present = case
-    return mixture.sum_members(
-        rows.eta, np.where(present, rows.label, -1), parameters.components.mean
-    )
+    return sum_members(rows.eta, np.where(present, rows.label, -1), parameters.components.mean)
 
 
 def deviations(case, h):
@@ -73,7 +81,7 @@ def test_sums_over_members_follow_a_move_of_the_means(k):
     eta, mean, move = (rng.normal(size=shape).astype("f4") for shape in [(k, 9), (3, k), (3, k)])
     label = np.arange(9) % 4 - 1
     with jax.default_matmul_precision("highest"):  # As in a sweep.
-        scatter = mixture.sum_members(eta, label, mean).scatter_after(move)
+        scatter = sum_members(eta, label, mean).scatter_after(move)
     for h, own in enumerate(scatter):
         e = eta.T[label == h] - mean[h] - move[h]
         assert np.allclose(own, e.T @ e, atol=1e-4)
@@ -84,8 +92,8 @@ def test_means_are_normal_and_covariances_inverse_wishart(case):
     members, prior = members_of(case), model.single(Spread(np.array([1.0, -2]), BASE.scale))
 
     def both(noise, _):
-        move = mixture.draw_mean_moves(noise, members, mean, precision, prior)
-        return move, mixture.draw_published_whitens(noise, members.rows, members.second, BASE)
+        move = draw_mean_moves(noise, members, mean, precision, prior)
+        return move, draw_published_whitens(noise, members.rows, members.second, BASE)
 
     move, whiten = repeat(both)
     for h in range(COMPS):
@@ -104,7 +112,7 @@ def assert_has_log_density(draws, values, grid, log_density):
 
 def test_each_entrys_df_and_regressions_are_those_of_a_bayesian_linear_model(case):
     count, _, scatter = members_of(case)
-    whiten, base = repeat(lambda noise, _: mixture.draw_whitens(noise, count, scatter, SIZE, BASE))
+    whiten, base = repeat(lambda noise, _: draw_whitens(noise, count, scatter, SIZE, BASE))
     (a, b), (_, c) = np.float64(BASE.scale)
     log_evidence = np.zeros(len(model.DFS))
     for h, (i, df) in itertools.product(range(2), enumerate(model.DFS)):
@@ -122,7 +130,7 @@ def test_each_entrys_df_and_regressions_are_those_of_a_bayesian_linear_model(cas
 
 
 def test_the_scales_degrees_of_freedom_reach_their_marginal_posterior():
-    drawn = repeat(mixture.draw_scale_df, BASE._replace(scale_df=np.float32(6)), 300, 1000)
+    drawn = repeat(draw_scale_df, BASE._replace(scale_df=np.float32(6)), 300, 1000)
     grid, shape = np.linspace(-6, np.log(30), 200), np.float64(BASE.scale)
     df, log_density = FACTORS + 1 + np.exp(grid), stats.norm(np.log(10), 1.5).logpdf(grid)
     tightness = np.exp(np.linspace(-4, 4, 2000))
@@ -138,7 +146,7 @@ def test_the_scales_degrees_of_freedom_reach_their_marginal_posterior():
 @pytest.mark.parametrize("alpha", [0.01, 1.3])
 def test_sticks_are_beta_and_alpha_is_gamma(alpha):
     count = np.float32([5, 0, 3, 0])
-    drawn = repeat(lambda noise, _: mixture.draw_sticks(noise, count, np.float32(alpha), PRIOR))
+    drawn = repeat(lambda noise, _: draw_sticks(noise, count, np.float32(alpha), PRIOR))
     log_rest = np.logaddexp.accumulate(drawn.log_weight[:, ::-1], axis=1)[:, ::-1]
     assert np.allclose(log_rest[:, 0], 0, atol=1e-5)
     for h, log_left in enumerate(np.diff(log_rest).T):
@@ -150,7 +158,7 @@ def test_sticks_are_beta_and_alpha_is_gamma(alpha):
 
 def test_the_order_of_components_reaches_its_posterior():
     count, alpha = np.float32([0, 1, 3, 2]), np.float32(2.5)
-    drawn = repeat(lambda noise, now: now[mixture.draw_order(noise, now, alpha)], count, 40)
+    drawn = repeat(lambda noise, now: now[draw_order(noise, now, alpha)], count, 40)
     orders = np.array([(*first, 2) for first in itertools.permutations(count[:3])])
     later = orders[:, :0:-1].cumsum(1)[:, ::-1]
     exact = special.beta(1 + orders[:, :3], alpha + later).prod(1)
@@ -160,8 +168,8 @@ def test_the_order_of_components_reaches_its_posterior():
 def test_loadings_are_normal_and_the_noise_is_inverse_gamma(case):
     parameters, rows, present = case
     old, shrinkage = parameters.factors
-    sums = loadings.sum_regression(rows, present, old)
-    drawn = repeat(lambda noise, _: loadings.draw_regression(noise, sums, old, shrinkage, PRIOR))
+    sums = sum_regression(rows, present, old)
+    drawn = repeat(lambda noise, _: draw_regression(noise, sums, old, shrinkage, PRIOR))
     x, z = np.vstack([rows.eta, np.ones(13)])[:, present], rows.u[:, present]
     for j in range(LATENT):
         prior_precision = np.diag([*shrinkage.local[j] * shrinkage.decay.cumprod(), 1])
@@ -177,7 +185,7 @@ def test_shrinkage_is_gamma_one_factor_at_a_time():
         np.random.default_rng(0).normal(size=(5, 3)).astype("f4"),
         np.float32([2, 1, 3]),
     )
-    drawn = repeat(lambda noise, _: loadings.draw_shrinkage(noise, loading, decay, PRIOR))
+    drawn = repeat(lambda noise, _: draw_shrinkage(noise, loading, decay, PRIOR))
     rate = (PRIOR.nu + loading**2 * decay.cumprod()) / 2
     assert_follows(drawn.local * rate, stats.gamma((PRIOR.nu + 1) / 2).cdf)
     sizes = (drawn.local * loading**2).sum(1)
@@ -194,10 +202,10 @@ def test_warps_reach_the_posterior_that_importance_sampling_gives():
     mean, seen = 1.4 * scores + np.float32(0.5), np.arange(10) < 9
 
     def step(noise, knots):
-        sums = warps.sum_ramps(warps.rewarp(scores, warps.GRID, knots), mean, sd, seen, knots)
-        return warps.draw_knots(noise.normal(warps.KNOTS), noise.log_uniform(), sums, knots)
+        sums = warps.sum_ramps(rewarp(scores, GRID, knots), mean, sd, seen, knots)
+        return warps.draw_knots(noise.normal(KNOTS), noise.log_uniform(), sums, knots)
 
-    drawn = repeat(step, warps.GRID, 120, 800)
+    drawn = repeat(step, GRID, 120, 800)
     slopes = rng.gamma(4, 1 / 4, (400_000, 8))
     knots = np.pad(0.6 * slopes, ((0, 0), (1, 0))).cumsum(1)
     knots += rng.normal(size=(len(knots), 1)) - knots[:, 4:5]

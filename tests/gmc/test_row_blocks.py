@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from gmcjax.gmc.gibbs import entries, rows
+from gmcjax.gmc.gibbs import entries
+from gmcjax.gmc.gibbs.factors import draw_factors
+from gmcjax.gmc.gibbs.labels import LABEL_UNIFORMS, choose_gaps, draw_labels
 from gmcjax.gmc.gibbs.relabelling import move_labels
 from gmcjax.gmc.gibbs.sweep import Model, draw_rows
+from gmcjax.gmc.model.density import component_laws, log_joint
 from gmcjax.gmc.model.latent_mixture import LatentMixture
 from gmcjax.gmc.posterior.conditional import ROWS, draw_given, with_new_groups
 from gmcjax.numerics.compiling import quick_jit
@@ -21,9 +24,9 @@ N = 6000
 PARAMETERS = model.separated(np.random.default_rng(3))
 MEAN, COVARIANCE = model.component_moments(PARAMETERS)
 Z = np.float32(0.4 * MEAN[0] + 0.6 * MEAN[1])
-LAWS = rows.component_laws(PARAMETERS)
+LAWS = component_laws(PARAMETERS)
 GROUPED = model.grouped(np.random.default_rng(3))
-draw_labels = quick_jit(rows.draw_labels)
+draw_labels = quick_jit(draw_labels)
 
 
 @quick_jit
@@ -82,7 +85,7 @@ def test_utilities_reach_the_law_that_rejection_gives(utilities):
 def test_labels_have_their_gaps_integrated_out(missing):
     gap = np.isin(np.arange(LATENT), missing)
     start = copies(np.where(gap, np.float32(5), Z))  # A fill far from every component.
-    label, z = map(np.asarray, draw_labels(uniforms(rows.LABEL_UNIFORMS), start, copies(gap), LAWS))
+    label, z = map(np.asarray, draw_labels(uniforms(LABEL_UNIFORMS), start, copies(gap), LAWS))
     known = COVARIANCE[:, ~gap][..., ~gap]
     density = [
         stats.multivariate_normal(m[~gap], c).pdf(Z[~gap]) for m, c in zip(MEAN, known, strict=True)
@@ -99,7 +102,7 @@ def test_labels_have_their_gaps_integrated_out(missing):
 
 def test_every_gap_of_a_row_with_many_is_as_likely_to_be_integrated_out():
     gap = np.array([True, False, True, True, True, True])
-    chosen = np.asarray(rows.choose_gaps(uniforms(1)[0], copies(gap)))
+    chosen = np.asarray(choose_gaps(uniforms(1)[0], copies(gap)))
     assert gap[chosen].all() and (np.diff(np.sort(chosen, 0), axis=0) > 0).all()
     for slot in chosen:
         assert_shares(np.searchsorted(np.flatnonzero(gap), slot), np.ones(5))
@@ -107,7 +110,7 @@ def test_every_gap_of_a_row_with_many_is_as_likely_to_be_integrated_out():
 
 def test_factors_are_normal_given_z_and_the_label():
     label, regression = np.arange(N, dtype="i4") % 3, PARAMETERS.regression
-    eta = quick_jit(rows.draw_factors)(uniforms(FACTORS), copies(Z), label, PARAMETERS)
+    eta = quick_jit(draw_factors)(uniforms(FACTORS), copies(Z), label, PARAMETERS)
     prior = np.linalg.inv(np.float64(PARAMETERS.components.precision))
     slope = prior @ regression.loading.T @ np.linalg.inv(COVARIANCE)
     mean = PARAMETERS.components.mean + (slope @ (Z - MEAN)[..., None])[..., 0]
@@ -222,4 +225,4 @@ def test_a_rows_own_density_is_scipys():
         stats.multivariate_normal(*own).logpdf(u.T) for own in zip(MEAN, COVARIANCE, strict=True)
     ]
     exact = np.choose(label, each) + LAWS.log_weight[label] + LATENT / 2 * np.log(2 * np.pi)
-    assert np.allclose(quick_jit(rows.log_joint)(u, label, LAWS), exact, atol=1e-3)
+    assert np.allclose(quick_jit(log_joint)(u, label, LAWS), exact, atol=1e-3)

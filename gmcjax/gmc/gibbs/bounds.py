@@ -6,10 +6,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from gmcjax.gmc.gibbs.rows import Latent, look_up
-from gmcjax.gmc.gibbs.warps import GRID, rewarp
+from gmcjax.gmc.model.density import Latent
 from gmcjax.gmc.model.state import Cells
+from gmcjax.gmc.model.warp import GRID, rewarp
 from gmcjax.numerics.compiling import barrier
+from gmcjax.numerics.gather import look_up
 
 
 def widths(cells: Cells) -> Latent:

@@ -9,11 +9,12 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from gmcjax.gmc.gibbs import warps
-from gmcjax.gmc.gibbs.rows import ComponentLaws, Labels, Latent, look_up, take
+from gmcjax.gmc.model.density import ComponentLaws, Labels, Latent
 from gmcjax.gmc.model.state import FAR, Cells
+from gmcjax.gmc.model.warp import GRID, rewarp
 from gmcjax.numerics.compiling import barrier, on_cpu
 from gmcjax.numerics.draws import truncated_normal
+from gmcjax.numerics.gather import look_up, take
 from gmcjax.numerics.linalg import apply
 
 Entry = Float[Array, " row"]
@@ -60,7 +61,7 @@ def draw_entries(
     owns = cells.owns.astype(float)
     rivals = ((owns.T @ owns > 0) & ~np.eye(d, dtype=bool))[:, ordered:]
     scores = barrier(jnp.stack([cells.low[:ordered], cells.high[:ordered]]))
-    warped = barrier(warps.rewarp(scores, warps.GRID, knots, barrier))
+    warped = barrier(rewarp(scores, GRID, knots, barrier))
 
     def of_ordered(j: Array, u: Latent) -> Float[Array, "2 row"]:
         return lax.dynamic_index_in_dim(warped, j, 1, False, allow_negative_indices=False)

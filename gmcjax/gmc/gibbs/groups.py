@@ -13,9 +13,10 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from gmcjax.gmc.gibbs import hierarchy
-from gmcjax.gmc.gibbs.rows import ComponentLaws, Labels, Latent, look_up
+from gmcjax.gmc.model.density import ComponentLaws, Labels, Latent
 from gmcjax.gmc.model.state import FAR, Groups
 from gmcjax.numerics.compiling import barrier
+from gmcjax.numerics.gather import look_up
 from gmcjax.numerics.noise import PER_GAMMA, Noise
 from gmcjax.numerics.stirling import lgamma
 

@@ -11,11 +11,12 @@ from jaxtyping import Float, Int
 
 from gmcjax.gmc.gibbs.bounds import agrees, widths
 from gmcjax.gmc.gibbs.groups import shift_of
-from gmcjax.gmc.gibbs.rows import ComponentLaws, Labels, Latent, look_up, pulls, take
-from gmcjax.gmc.gibbs.warps import GRID, rewarp
+from gmcjax.gmc.model.density import ComponentLaws, Labels, Latent, pulls
 from gmcjax.gmc.model.state import FAR, Cells, Groups, Parameters
+from gmcjax.gmc.model.warp import GRID, rewarp
 from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.draws import pick
+from gmcjax.numerics.gather import look_up, take
 
 BUCKET = 16  # Groups are picked by bucket first, so they are padded to a multiple of this.
 NARROW = 0.03  # A cell with less probability is always held, and a wider one at random.

@@ -11,10 +11,11 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from gmcjax.gmc.gibbs.bounds import agrees, widths
-from gmcjax.gmc.gibbs.rows import ComponentLaws, Labels, Latent, log_joint, look_up, take
+from gmcjax.gmc.model.density import ComponentLaws, Labels, Latent, log_joint
 from gmcjax.gmc.model.state import Cells
 from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.draws import pick
+from gmcjax.numerics.gather import look_up, take
 
 WIDE = 0.15
 

@@ -9,9 +9,20 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Int
 
-from gmcjax.gmc.gibbs import entries, groups, hierarchy, loadings, mixture, regrouping, rows, warps
+from gmcjax.gmc.gibbs import entries, groups, hierarchy, regrouping, warps
 from gmcjax.gmc.gibbs.blocks import Blocks
+from gmcjax.gmc.gibbs.components import (
+    draw_mean_moves,
+    draw_published_whitens,
+    draw_whitens,
+    sum_members,
+)
+from gmcjax.gmc.gibbs.covariance_prior import draw_scale, draw_scale_df, draw_sizes
+from gmcjax.gmc.gibbs.factors import draw_factors, draw_regression, draw_shrinkage, sum_regression
+from gmcjax.gmc.gibbs.labels import LABEL_UNIFORMS, draw_labels
 from gmcjax.gmc.gibbs.relabelling import move_labels
+from gmcjax.gmc.gibbs.sticks import draw_order, draw_sticks
+from gmcjax.gmc.model.density import ComponentLaws, component_laws
 from gmcjax.gmc.model.state import (
     FAR,
     Cells,
@@ -26,8 +37,10 @@ from gmcjax.gmc.model.state import (
     Spread,
     State,
 )
+from gmcjax.gmc.model.warp import rewarp
 from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.draws import Key, open_uniform, substream
+from gmcjax.numerics.gather import look_up
 from gmcjax.numerics.noise import PER_GAMMA, Noise
 
 
@@ -35,13 +48,13 @@ class Model(NamedTuple):
     """The parameters, in the forms that the steps for rows use."""
 
     parameters: Parameters
-    laws: rows.ComponentLaws
+    laws: ComponentLaws
     given: entries.Conditional
     proposals: tuple[regrouping.GroupProposal, ...]
 
     @classmethod
     def of(cls, parameters: Parameters) -> "Model":
-        laws = rows.component_laws(parameters)
+        laws = component_laws(parameters)
         return cls(
             parameters, laws, entries.conditionals(laws), regrouping.proposals_of(parameters)
         )
@@ -56,7 +69,7 @@ def sweep(
     with jax.default_matmul_precision("highest"):
         state = draw_mixture(noise, state, blocks, prior)
         favour = schedule.favour * (turn < schedule.early)
-        laws = rows.component_laws(_favour_large(state.parameters, favour))
+        laws = component_laws(_favour_large(state.parameters, favour))
         given = entries.conditionals(laws)
         if state.parameters.groupings:
             step = partial(draw_groupings, substream(key, turn, 1), blocks, laws)
@@ -74,7 +87,7 @@ def sweep(
 def draw_rows(key: Key, turn: Int[Array, ""], block: Rows, cells: Cells, model: Model) -> Rows:
     """Update one block of rows, given the parameters. The two steps for labels take turns."""
     (u, eta, label, group), (parameters, laws, given, proposals) = block, model
-    counts = [len(u), rows.LABEL_UNIFORMS, len(eta), regrouping.uniforms_needed(len(group))]
+    counts = [len(u), LABEL_UNIFORMS, len(eta), regrouping.uniforms_needed(len(group))]
     uniforms = jnp.split(open_uniform(key, (sum(counts), len(label))), np.cumsum(counts[:-1]))
     shift: Any = groups.shift_of(parameters.groupings, group) if proposals else None
     u = entries.draw_entries(uniforms[0], u, shift, label, cells, given, parameters.knots)
@@ -86,11 +99,11 @@ def draw_rows(key: Key, turn: Int[Array, ""], block: Rows, cells: Cells, model: 
     log_prior = regrouping.log_group_prior(proposals, group) if proposals else 0
     label, u = lax.cond(
         turn % 2 == 0,
-        lambda: rows.draw_labels(uniforms[1], u, cells.gaps, laws, log_prior),
+        lambda: draw_labels(uniforms[1], u, cells.gaps, laws, log_prior),
         lambda: move_labels(uniforms[1], u, shift, label, cells, parameters.knots, laws, log_prior),
     )
     if len(eta):
-        eta = rows.draw_factors(uniforms[2], u, label, parameters)
+        eta = draw_factors(uniforms[2], u, label, parameters)
     return Rows(u, eta, label, group)
 
 
@@ -101,8 +114,8 @@ def draw_mixture(noise: Noise, state: State, blocks: Blocks, prior: Prior) -> St
     def in_block(cells: Cells, block: Rows) -> Any:
         label = jnp.where(cells.present, block.label, -1)
         return (
-            mixture.sum_members(block.eta if factors else block.u, label, old.mean),
-            factors and loadings.sum_regression(block, cells.present, factors.regression),
+            sum_members(block.eta if factors else block.u, label, old.mean),
+            factors and sum_regression(block, cells.present, factors.regression),
         )
 
     members, moments = blocks.sum(in_block, state.rows)
@@ -110,35 +123,35 @@ def draw_mixture(noise: Noise, state: State, blocks: Blocks, prior: Prior) -> St
     if spread is None:
         on_means = Spread(jnp.zeros_like(old.mean), base.kappa * precision)
     else:
-        base = mixture.draw_scale(noise, count > 0, old, mixture.draw_scale_df(noise, base))
-        size = mixture.draw_sizes(noise, count > 0, old.whiten, base)
+        base = draw_scale(noise, count > 0, old, draw_scale_df(noise, base))
+        size = draw_sizes(noise, count > 0, old.whiten, base)
         on_means = spread = hierarchy.draw_spread(noise, old.mean, count > 0, spread)
-    move = mixture.draw_mean_moves(noise, members, old.mean, precision, on_means)
+    move = draw_mean_moves(noise, members, old.mean, precision, on_means)
     mean, scatter = old.mean + move, members.scatter_after(move)
     if spread is None:  # There a mean is one more observation of its covariance.
         scatter += base.kappa * mean[:, :, None] * mean[:, None]
-        whiten = mixture.draw_published_whitens(noise, count + 1, scatter, base)
+        whiten = draw_published_whitens(noise, count + 1, scatter, base)
     else:
-        whiten, base = mixture.draw_whitens(noise, count, scatter, size, base)
+        whiten, base = draw_whitens(noise, count, scatter, size, base)
 
-    order = mixture.draw_order(noise, count, sticks.alpha)
-    components = Components(*(rows.look_up(x, order) for x in (mean, whiten, size)))
-    sticks = mixture.draw_sticks(noise, rows.look_up(count, order), sticks.alpha, prior)
+    order = draw_order(noise, count, sticks.alpha)
+    components = Components(*(look_up(x, order) for x in (mean, whiten, size)))
+    sticks = draw_sticks(noise, look_up(count, order), sticks.alpha, prior)
     if groupings:
         first, *later = groupings
         groupings = first._replace(log_affinity=first.log_affinity[order]), *later
 
     if factors is not None:
-        regression = loadings.draw_regression(noise, moments, *factors, prior)
+        regression = draw_regression(noise, moments, *factors, prior)
         decay = factors.shrinkage.decay
-        shrinkage = loadings.draw_shrinkage(noise, regression.loading, decay, prior)
+        shrinkage = draw_shrinkage(noise, regression.loading, decay, prior)
         factors = Factors(regression, shrinkage)
     stretch = warps.draw_stretch(noise, len(knots))
     new = Parameters(base, spread, components, sticks, factors, groupings, knots, stretch)
-    return State(new, state.rows._replace(label=rows.look_up(order, state.rows.label)))
+    return State(new, state.rows._replace(label=look_up(order, state.rows.label)))
 
 
-def draw_groupings(key: Key, blocks: Blocks, laws: rows.ComponentLaws, state: State) -> State:
+def draw_groupings(key: Key, blocks: Blocks, laws: ComponentLaws, state: State) -> State:
     """Update each grouping's effects and chances in turn, with z held fixed."""
     (u, _, label, group), groupings = state.rows, state.parameters.groupings
     noise, drawn = Noise(key, sum(map(groups.numbers_needed, groupings))), []
@@ -150,7 +163,7 @@ def draw_groupings(key: Key, blocks: Blocks, laws: rows.ComponentLaws, state: St
     for c, old in enumerate(groupings):
         sums = blocks.sum(partial(in_block, c, old), u, label, group)
         new = groups.draw_effects(noise, sums, old, laws)
-        u -= rows.look_up(barrier(new.effect - old.effect), group[:, c]).mT
+        u -= look_up(barrier(new.effect - old.effect), group[:, c]).mT
         drawn.append(groups.draw_chances(noise, sums.in_context, new))
     return State(state.parameters._replace(groupings=tuple(drawn)), state.rows._replace(u=u))
 
@@ -171,7 +184,7 @@ def draw_warps(
         (u, knots), j = now, turn % len(now[1])
         own, old = partial(lax.dynamic_index_in_dim, index=j, axis=1, keepdims=False), knots[j]
         effects = (own(groups.effect) for groups in state.parameters.groupings)
-        shift = sum(map(rows.look_up, effects, group.swapaxes(0, 1)), jnp.zeros(label.shape))
+        shift = sum(map(look_up, effects, group.swapaxes(0, 1)), jnp.zeros(label.shape))
         seen = (own(blocks.cells.low) > -FAR) | (own(blocks.cells.high) < FAR)
 
         def in_block(_: Cells, u: Array, label: Array, z: Array, shift: Array, seen: Array) -> Any:
@@ -181,7 +194,7 @@ def draw_warps(
         z = barrier(own(u) + shift)
         sums = blocks.sum(in_block, u, label, z, shift, seen)
         new = warps.draw_knots(normal[j], log_uniform[j], sums, old)
-        entry = barrier(jnp.where(seen, warps.rewarp(z, old, new, barrier), z) - shift)
+        entry = barrier(jnp.where(seen, rewarp(z, old, new, barrier), z) - shift)
         return lax.dynamic_update_index_in_dim(u, entry, j, 1), knots.at[j].set(new)
 
     u, knots = lax.fori_loop(first, first + count, step, (u, knots))

@@ -1,32 +1,25 @@
-"""The learned warps: z = g(score), increasing and piecewise linear, one per ordered column.
+"""The Metropolis step for the warps, one for each ordered column.
 
 A warp is a sum of ramps. Its terms are the middle knot and the rise of each segment, and z is
 linear in them while the scores are held fixed.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from gmcjax.gmc.model.state import AnyArray
+from gmcjax.gmc.model.warp import GRID, KNOTS, MIDDLE, STEP, Knots, Values
 from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.linalg import apply, cholesky, diagonal, diagonal_of, invert
 from gmcjax.numerics.noise import Noise
 
-KNOTS = 9
-STEP = 0.6
-MIDDLE = KNOTS // 2
-GRID = STEP * (np.arange(KNOTS, dtype=np.float32) - MIDDLE)  # The knots' normal scores.
 SLOPE_SHAPE = 4.0  # Slopes are Gamma(shape, shape), and the middle knot is N(0, 1).
 LEAST_RISE = 1e-3
 STRETCH_SD = 0.25  # An unseen tail is as long as a normal's, to within this log factor.
 
-Knots = Float[AnyArray, "*column knot"]
-Values = Float[AnyArray, "*column row"]
 
 # Term t other than MIDDLE is the rise between knot t and its neighbour towards the middle.
 # The constants are 32-bit: JAX can mistake a 64-bit one for its copy in the other precision.
@@ -57,18 +50,6 @@ class WarpSums(NamedTuple):
         """Where a ramp is not 0, the ramps between it and the middle stand at their limits."""
         nested = self.x[:, None] * _WITHIN
         return nested + nested.T + diagonal(self.squares)
-
-
-def rewarp(x: Values, old: Knots, new: Knots, keep: Callable[[Any], Any] = lambda x: x) -> Values:
-    """Follow the broken line through (old, new) knots, extending its ends. Takes NumPy too.
-
-    Compiled code passes `barrier` to `keep` the slopes.
-    """
-    slope = keep((new[..., 1:] - new[..., :-1]) / (old[..., 1:] - old[..., :-1]))
-    y, bend = new[..., :1] + slope[..., :1] * (x - old[..., :1]), slope[..., 1:] - slope[..., :-1]
-    for b in range(1, KNOTS - 1):
-        y += bend[..., b - 1 : b] * (x - old[..., b : b + 1]).clip(0)
-    return y
 
 
 def sum_ramps(

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from gmcjax.gmc.gibbs.warps import GRID, rewarp
 from gmcjax.gmc.model.grouping_selection import choose_groupings
 from gmcjax.gmc.model.latent_mixture import LatentMixture
 from gmcjax.gmc.model.margins import UNADJUSTED, Margin, Scale
 from gmcjax.gmc.model.state import FAR, Cells
+from gmcjax.gmc.model.warp import GRID, rewarp
 from gmcjax.parallel import WorkerPool
 
 Matrix = Float[np.ndarray, "row column"]

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import ndtr, ndtri, softmax
 
-from gmcjax.gmc.gibbs.warps import GRID, rewarp
 from gmcjax.gmc.model.margins import Adjustment, Margin
 from gmcjax.gmc.model.state import FAR, Parameters
+from gmcjax.gmc.model.warp import GRID, rewarp
 
 BINS = 16  # Ranks are grouped into this many bins, which moves a correlation by under 0.005.
 TERMS = 24

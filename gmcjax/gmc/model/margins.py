@@ -13,9 +13,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import boxcox, inv_boxcox, ndtr, ndtri
 
-from gmcjax.gmc.gibbs.warps import GRID, rewarp
 from gmcjax.gmc.model.censoring import Vector, spread_censored
 from gmcjax.gmc.model.state import FAR
+from gmcjax.gmc.model.warp import GRID, rewarp
 
 Numbers = Float[np.ndarray, "draw cell"]
 

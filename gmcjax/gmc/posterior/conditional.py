@@ -17,8 +17,8 @@ from scipy.special import ndtr
 from gmcjax.gmc.gibbs import groups, regrouping
 from gmcjax.gmc.gibbs.hierarchy import LEAST_VARIANCE
 from gmcjax.gmc.gibbs.sweep import Model, draw_rows
-from gmcjax.gmc.gibbs.warps import GRID, rewarp
 from gmcjax.gmc.model.state import Cells, Parameters, Rows
+from gmcjax.gmc.model.warp import GRID, rewarp
 from gmcjax.gmc.run.layout import cells_in_blocks, from_blocks
 from gmcjax.numerics.compiling import barrier, on_cpu, quick_jit
 from gmcjax.numerics.draws import (

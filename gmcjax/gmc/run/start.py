@@ -6,7 +6,6 @@ from jaxtyping import Bool, Float, Int
 from scipy.special import ndtr, ndtri
 
 from gmcjax.gmc.gibbs.regrouping import BUCKET
-from gmcjax.gmc.gibbs.warps import GRID
 from gmcjax.gmc.model.options import Options
 from gmcjax.gmc.model.state import (
     FAR,
@@ -23,6 +22,7 @@ from gmcjax.gmc.model.state import (
     State,
     Sticks,
 )
+from gmcjax.gmc.model.warp import GRID
 
 NOISE_SHARE = 0.2  # With factors: of what the other entries leave unexplained.
 ROWS_PER_CLUSTER = 50  # Spare clusters are slow to empty, and cost accuracy until they do.

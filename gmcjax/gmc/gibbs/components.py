@@ -1,4 +1,4 @@
-"""Gibbs blocks for the truncated Dirichlet process mixture."""
+"""Gibbs blocks for the components' means and covariances."""
 
 from functools import reduce
 from typing import NamedTuple
@@ -6,32 +6,23 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from gmcjax.gmc.gibbs.hierarchy import LEAST_VARIANCE, draw_bartlett, draw_moves
-from gmcjax.gmc.gibbs.rows import look_up
-from gmcjax.gmc.model.state import Base, Components, Prior, Scalar, Spread, Sticks
+from gmcjax.gmc.model.state import Base, Spread
 from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.draws import pick
+from gmcjax.numerics.gather import look_up
 from gmcjax.numerics.linalg import (
     apply,
     cholesky,
-    diagonal,
     diagonal_of,
     divide,
-    log_det,
     with_jitter,
 )
 from gmcjax.numerics.noise import Noise
 from gmcjax.numerics.stirling import lgamma
 
-# The learned prior, in k dimensions. The scale is Wishart(scale_df) about a diagonal mean, whose
-# inverse entries are Gamma(TIGHTNESS, 1), and log(scale_df - k - 1) ~ N(log SCALE_DF, DF_SD^2).
-TIGHTNESS = 3.0
-SCALE_DF, DF_SD, SCALE_DF_STEP = 10.0, 1.5, 0.4
-# That normal is cut off here. Otherwise many unrelated columns would weaken the few real relations.
-MOST_SCALE_DF = 30.0
-SIZE_SHAPE = 3.0  # Sizes are Gamma(this, this).
 DFS = np.array([2, 8, 40, 300], np.float32)  # Each entry's df is any of these.
 
 
@@ -69,47 +60,6 @@ def sum_members(
         sums = barrier((barrier(member.T)[:, None] * e).reshape(-1, n)) @ barrier(e.T)
     sums = sums.reshape(comps, k + 1, k + 1)
     return Members(sums[:, k, k], sums[:, k, :k], sums[:, :k, :k])
-
-
-def draw_scale_df(noise: Noise, base: Base) -> Base:
-    """Move scale_df by a Metropolis step, with the diagonal of its Wishart integrated out."""
-    k, shape = len(base.scale), base.scale
-    log_excess = jnp.log(base.scale_df - k - 1) + np.array([0, SCALE_DF_STEP]) * noise.normal()
-    half = barrier(k + 1 + jnp.exp(log_excess))[:, None] / 2  # The current value and the proposal.
-    gammas = barrier(lgamma(half + np.r_[TIGHTNESS, -np.arange(k) / 2]))
-    terms = half * jnp.log(half) - (TIGHTNESS + half) * jnp.log1p(half * diagonal_of(shape))
-    target = (barrier(terms) + gammas[:, :1] - gammas[:, 1:]).sum(1)
-    target += 2 * half[:, 0] * log_det(cholesky(with_jitter(shape)))
-    target -= ((log_excess - np.log(SCALE_DF)) / DF_SD) ** 2 / 2
-    accept = (noise.log_uniform() < target[1] - target[0]) & (log_excess[1] < np.log(MOST_SCALE_DF))
-    return base._replace(scale_df=jnp.where(accept, 2 * half[1, 0], base.scale_df))
-
-
-def draw_scale(
-    noise: Noise, used: Bool[Array, " comp"], components: Components, base: Base
-) -> Base:
-    """Draw its prior's diagonal (gamma), then the scale's root given the occupied components."""
-    k, entry = len(base.scale), np.arange(len(base.scale))
-    df = base.scale_df - entry + used.sum() * (base.df + entry[::-1])
-    tightness, gammas = noise.gamma(jnp.stack([jnp.full(k, 2 * TIGHTNESS + base.scale_df), df]) / 2)
-    tightness /= 1 + base.scale_df * diagonal_of(base.scale) / 2
-    weight = jnp.sqrt((used * components.size)[:, None] * base.df)
-    stacked = (weight[..., None] * components.whiten).reshape(-1, k)
-    rate = stacked.T @ stacked + diagonal(base.scale_df * tightness)
-    # The columns of the root are independent, which is Bartlett's form in reverse order.
-    root = divide(draw_bartlett(noise, gammas[::-1]), cholesky(with_jitter(rate[::-1, ::-1])))
-    return base._replace(scale=(root.T @ root)[::-1, ::-1])
-
-
-def draw_sizes(
-    noise: Noise, used: Bool[Array, " comp"], whiten: Float[Array, "comp factor factor"], base: Base
-) -> Float[Array, " comp"]:
-    """Draw the sizes (gamma). An empty component's comes from the prior."""
-    k = len(base.scale)
-    terms = (whiten @ base.scale * whiten).reshape(len(used), -1)
-    trace = jnp.maximum(terms @ base.df.repeat(k), 0)
-    shape = SIZE_SHAPE + used * (base.df.sum() + k * (k - 1) / 2) / 2
-    return noise.gamma(shape) / (SIZE_SHAPE + used * trace / 2)
 
 
 def draw_mean_moves(
@@ -162,30 +112,3 @@ def draw_published_whitens(
     df = base.df + count[:, None] - np.arange(len(base.df))[::-1]
     bartlett = draw_bartlett(noise, noise.gamma(df / 2))
     return divide(bartlett, cholesky(with_jitter(base.scale + scatter)))
-
-
-def draw_order(noise: Noise, count: Float[Array, " comp"], alpha: Scalar) -> Int[Array, " comp"]:
-    """Swap neighbouring components by Metropolis steps, with the sticks integrated out.
-
-    Otherwise a large component that is stranded late in the order holds alpha up, and with it the
-    number of small components. The last stays put. The permutation is its own inverse.
-    """
-    place = np.arange(len(count))
-    later = alpha + count @ np.tri(len(count), k=-1)
-    ratio = later / (jnp.roll(later, -1) + count)
-    leads = (place % 2 == (noise.uniform() < 0.5)) & (place < len(count) - 2)
-    swaps = leads & (noise.uniform(len(count)) < ratio)
-    return place + swaps - jnp.roll(swaps, 1)
-
-
-def draw_sticks(noise: Noise, count: Float[Array, " comp"], alpha: Scalar, prior: Prior) -> Sticks:
-    """Draw V[h] ~ Beta(1 + count[h], alpha + later counts), then alpha given V (gamma)."""
-    comps = len(count)
-    before = np.tri(comps, comps - 1, -1)
-    shapes = [1 + count[:-1], alpha + count @ before, prior.a_alpha[None] + (comps - 1)]
-    taken, left, for_alpha = jnp.split(
-        noise.log_gamma(jnp.concatenate(shapes)), [comps - 1, 2 * comps - 2]
-    )
-    whole = taken + jnp.log(1 + jnp.exp(left - taken))  # `taken` is never far below 0.
-    log_weight = jnp.pad(taken - whole, (0, 1)) + before @ (left - whole)
-    return Sticks(log_weight, jnp.exp(for_alpha[0]) / (prior.b_alpha - (left - whole).sum()))

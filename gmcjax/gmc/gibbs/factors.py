@@ -1,4 +1,4 @@
-"""Gibbs blocks for the regression of u on the factors, and its multiplicative gamma prior."""
+"""Gibbs blocks for the factors, the regression of u on them, and its multiplicative gamma prior."""
 
 from typing import NamedTuple
 
@@ -8,8 +8,12 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from gmcjax.gmc.gibbs.hierarchy import draw_moves
-from gmcjax.gmc.model.state import Prior, Regression, Rows, Shrinkage
-from gmcjax.numerics.linalg import diagonal
+from gmcjax.gmc.model.density import Labels, Latent
+from gmcjax.gmc.model.state import Parameters, Prior, Regression, Rows, Shrinkage
+from gmcjax.numerics.compiling import barrier
+from gmcjax.numerics.draws import to_normal
+from gmcjax.numerics.gather import take
+from gmcjax.numerics.linalg import apply, diagonal, whitener
 from gmcjax.numerics.noise import Noise
 
 # Duplicated columns drive the noise towards 0, where float32 cannot factor a covariance.
@@ -72,3 +76,21 @@ def draw_shrinkage(
 
 def _products(decay: Float[Array, " factor"]) -> Float[Array, " factor"]:
     return jnp.where(np.tri(len(decay), dtype=bool), decay, 1).prod(1)
+
+
+def draw_factors(
+    uniforms: Float[Array, "factor row"], u: Latent, label: Labels, parameters: Parameters
+) -> Float[Array, "factor row"]:
+    """Draw eta given u and the label: normal, with precision P[h] + loading' loading / noise."""
+    components, (loading, intercept, noise_var) = parameters.components, parameters.regression
+    whiten = whitener(components.precision + (loading.T / noise_var) @ loading)
+
+    def own(matrices: Float[Array, "comp factor factor"], x: Array) -> Array:
+        # One product for all components is faster than gathering each row's matrix.
+        every = (matrices.reshape(-1, len(x)) @ x).reshape(len(matrices), *x.shape)
+        return take(every, label[None, None], 0)[0]
+
+    pull = (loading.T / noise_var) @ (u - intercept[:, None]) + take(
+        apply(components.precision, components.mean).T, label[None], 1
+    )
+    return own(whiten.mT, own(whiten, pull) + barrier(to_normal(uniforms)))
