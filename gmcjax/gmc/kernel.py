@@ -95,7 +95,7 @@ class GMCKernel(MCMCKernel):
         if state.turn.ndim:
             raise GmcjaxError("Take one chain first: jax.tree.map(lambda x: x[0], state).")
         parameters, rows = jax.tree.map(np.asarray, _unwrap(state))
-        u, _, _, group = map(self._chains.layout.unblocked, rows)
+        u, group = map(self._chains.layout.unblocked, (rows.u, rows.group))
         law = LatentMixture.of(jax.tree.map(lambda x: x[None], parameters))
         numbers = self._chains.encoding.decode_rows(u, group, law)
         return self.schema.complete(self._table, numbers)

@@ -2,38 +2,59 @@
 
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Bool, Float
 
 from gmcjax.numerics.compiling import barrier
-from gmcjax.numerics.draws import Key, open_uniform, substream, to_normal
+from gmcjax.numerics.draws import Key, open_uniform, to_normal
 
 TRIES = 5  # All of a gamma draw's tries fail with probability below 3e-7, and 2e-9 from shape 1 on.
-PER_GAMMA = 2 * TRIES + 1  # Numbers.
+ENDLESS = 2**31 - 1
+
+Output = TypeVar("Output")
+
+
+def with_noise(key: Key, draw: Callable[["Noise"], Output]) -> Output:
+    """Return `draw(noise)`, a pure function of the key, with one call of the generator.
+
+    Every such call adds about 0.15 s of compiling, and a sweep makes dozens of draws. So `draw`
+    is traced on an endless stream, and the trace is then run on as many numbers as it took. It
+    must ask for them outside any loop or branch.
+    """
+    sources: list[Noise] = []
+
+    def traced(*stream: Array) -> Output:
+        sources.append(Noise(*stream))
+        return draw(sources[0])
+
+    endless = jax.ShapeDtypeStruct((ENDLESS,), jnp.result_type(float))
+    program, output = jax.make_jaxpr(traced, return_shape=True)(endless, endless, endless)
+    u = open_uniform(key, (sources[0].used,))
+    results = jaxpr_as_fun(program)(u, *barrier((to_normal(u), jnp.log(u))))
+    return jax.tree.unflatten(jax.tree.structure(output), results)
 
 
 class Noise:
-    """A key that splits itself: each request takes the next numbers of the stream of `key`.
+    """A stream of independent numbers. Each request takes the next ones, in the form asked for."""
 
-    Every call of a generator adds about 0.15 s of compiling, so `reserve` numbers are drawn at
-    once. Asking for more is correct too, and costs another call.
-    """
-
-    def __init__(self, key: Key, reserve: int = 0) -> None:
-        self._key, self._reserve, self._pages = key, reserve, 0
-        self._used = self._size = 0
+    def __init__(self, uniform: Array, normal: Array, log_uniform: Array) -> None:
+        self._uniform, self._normal, self._log_uniform = uniform, normal, log_uniform
+        self.used = 0
 
     def uniform(self, *shape: int) -> Float[Array, "*shape"]:
-        return self._next(shape, 0)
+        return self._next(self._uniform, shape)
 
     def normal(self, *shape: int) -> Float[Array, "*shape"]:
-        return self._next(shape, 1)
+        return self._next(self._normal, shape)
 
     def log_uniform(self, *shape: int) -> Float[Array, "*shape"]:
-        return self._next(shape, 2)
+        return self._next(self._log_uniform, shape)
 
     def log_gamma(self, shape: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
         """Draw logs of Gamma(shape, 1) variables, with a fixed number of tries and no loop."""
@@ -53,15 +74,9 @@ class Noise:
             draw = lax.select(attempt < np.inf, attempt, draw)
         return barrier(draw)
 
-    def _next(self, shape: tuple[int, ...], form: int) -> Array:
-        count = math.prod(shape)
-        if not self._pages or self._used + count > self._size:
-            key = substream(self._key, 0, self._pages << 24) if self._pages else self._key
-            self._pages, self._used, self._size = self._pages + 1, 0, max(count, self._reserve)
-            u = open_uniform(key, (self._size,))
-            self._forms = (u, *barrier((to_normal(u), jnp.log(u))))
-        self._used += count
-        return lax.slice(self._forms[form], [self._used - count], [self._used]).reshape(shape)
+    def _next(self, stream: Array, shape: tuple[int, ...]) -> Array:
+        start, self.used = self.used, self.used + math.prod(shape)
+        return lax.slice(stream, [start], [self.used]).reshape(shape)
 
 
 def _gamma_attempt(

@@ -22,7 +22,7 @@ from gmcjax.gmc.model.state import Spread
 from gmcjax.gmc.model.warp import GRID, KNOTS, rewarp
 from gmcjax.numerics.compiling import quick_jit
 from gmcjax.numerics.draws import new_key
-from gmcjax.numerics.noise import Noise
+from gmcjax.numerics.noise import with_noise
 from tests.gmc import model
 from tests.gmc.model import COMPS, FACTORS, LATENT, PRIOR
 from tests.oracles import assert_follows, assert_normal, assert_shares
@@ -37,7 +37,7 @@ def repeat(block, start=None, steps=1, draws=DRAWS):
 
     def one(key):
         def step(value, key):
-            return block(Noise(key, 200), value), None
+            return with_noise(key, lambda noise: block(noise, value)), None
 
         if start is None:
             return step(None, key)[0]

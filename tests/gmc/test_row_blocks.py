@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from gmcjax.gmc.gibbs import entries
 from gmcjax.gmc.gibbs.factors import draw_factors
-from gmcjax.gmc.gibbs.labels import LABEL_UNIFORMS, choose_gaps, draw_labels
+from gmcjax.gmc.gibbs.labels import SLOTS, LabelUniforms, choose_gaps, draw_labels
 from gmcjax.gmc.gibbs.relabelling import move_labels
 from gmcjax.gmc.gibbs.sweep import Model, draw_rows
 from gmcjax.gmc.model.density import component_laws, log_joint
@@ -85,7 +85,12 @@ def test_utilities_reach_the_law_that_rejection_gives(utilities):
 def test_labels_have_their_gaps_integrated_out(missing):
     gap = np.isin(np.arange(LATENT), missing)
     start = copies(np.where(gap, np.float32(5), Z))  # A fill far from every component.
-    label, z = map(np.asarray, draw_labels(uniforms(LABEL_UNIFORMS), start, copies(gap), LAWS))
+    label, z = map(
+        np.asarray,
+        draw_labels(
+            LabelUniforms(*(x := uniforms(SLOTS + 2))[:2], x[2:]), start, copies(gap), LAWS
+        ),
+    )
     known = COVARIANCE[:, ~gap][..., ~gap]
     density = [
         stats.multivariate_normal(m[~gap], c).pdf(Z[~gap]) for m, c in zip(MEAN, known, strict=True)
@@ -186,7 +191,9 @@ def test_a_row_of_gaps_leaves_its_component_at_once():
     cells, label = cells_of(copies(MEAN[0].astype("f4")), gaps=range(5)), np.zeros(N, "i4")
     far = LAWS._replace(mean=30 * LAWS.mean)
     u = copies(np.asarray(far.mean[0]))
-    label, u = quick_jit(move_labels)(uniforms(2), u, 0, label, cells, PARAMETERS.knots, far, 0)
+    label, u = quick_jit(move_labels)(
+        LabelUniforms(*uniforms(2), None), u, 0, label, cells, PARAMETERS.knots, far, 0
+    )
     assert np.allclose(u.T, far.mean[label], atol=1e-4) and len(np.unique(label)) == 3
 
 

@@ -4,7 +4,7 @@ import pytest
 from scipy import special, stats
 
 from gmcjax.numerics import draws
-from gmcjax.numerics.noise import Noise
+from gmcjax.numerics.noise import with_noise
 from gmcjax.numerics.stirling import lgamma
 from tests.oracles import assert_follows, assert_shares
 
@@ -43,8 +43,7 @@ def test_neighbouring_substreams_are_unrelated():
 
 @jax.jit
 def both_gammas(key, shape):
-    noise = Noise(key, 22 * N)
-    return noise.log_gamma(shape), noise.gamma(shape)
+    return with_noise(key, lambda noise: (noise.log_gamma(shape), noise.gamma(shape)))
 
 
 @pytest.mark.parametrize("shape", [0.002, 0.5, 1, 7.5, 1e6])
@@ -61,9 +60,11 @@ def test_the_log_of_the_gamma_function_is_as_good_as_float32():
 
 
 def test_noise_never_hands_out_a_number_twice():
-    noise = Noise(draws.new_key(0), reserve=10)
-    numbers = np.concatenate([noise.uniform(size) for size in (4, 4, 4, 30, 4)])
-    assert len(set(numbers.tolist())) == 46
+    def draw(noise):
+        return [noise.uniform(size) for size in (4, 4, 4, 30, 4)]
+
+    first, again = (np.concatenate(with_noise(draws.new_key(0), draw)) for _ in range(2))
+    assert len(set(first.tolist())) == 46 and (first == again).all()
 
 
 def test_picks_follow_their_logits():

@@ -17,7 +17,7 @@ from gmcjax.gmc.model.density import ComponentLaws, Labels, Latent
 from gmcjax.gmc.model.state import FAR, Groups
 from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.gather import look_up
-from gmcjax.numerics.noise import PER_GAMMA, Noise
+from gmcjax.numerics.noise import Noise
 from gmcjax.numerics.stirling import lgamma
 
 EVENNESS_SD = 2.0  # log(evenness) is N(0, this^2).
@@ -28,11 +28,6 @@ class GroupSums(NamedTuple):
     rows: Float[Array, "comp group"]
     first: Float[Array, "comp group latent"]  # Of u less its component's mean.
     in_context: Float[Array, "context group"]
-
-
-def numbers_needed(groups: Groups) -> int:
-    (contexts, size), d = groups.log_affinity.shape, groups.effect.shape[1]
-    return ((contexts + 1) * (size + 1) + 2 * d) * PER_GAMMA + (size + d + 2) * (d + 1)
 
 
 def shift_of(groupings: tuple[Groups, ...], group: Int[Array, "grouping row"]) -> Latent:

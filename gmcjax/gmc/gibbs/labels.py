@@ -1,6 +1,7 @@
 """The Gibbs block for the labels, with a few gaps of each row integrated out."""
 
 import math
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,9 +13,21 @@ from gmcjax.gmc.model.density import ComponentLaws, Labels, Latent, pulls
 from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.draws import pick, to_normal
 from gmcjax.numerics.gather import look_up, take
+from gmcjax.numerics.noise import Noise
 
 SLOTS = 3  # The most gaps of one row that the label step integrates out.
-LABEL_UNIFORMS = SLOTS + 2
+
+
+class LabelUniforms(NamedTuple):
+    """The random numbers of either step for labels."""
+
+    label: Float[Array, " row"]
+    choice: Float[Array, " row"]  # Which gaps to integrate out, or whether to accept.
+    gaps: Float[Array, "slot row"]
+
+    @classmethod
+    def draw(cls, noise: Noise, rows: int) -> "LabelUniforms":
+        return cls(noise.uniform(rows), noise.uniform(rows), noise.uniform(SLOTS, rows))
 
 
 def choose_gaps(
@@ -34,7 +47,7 @@ def choose_gaps(
 
 
 def draw_labels(
-    uniforms: Float[Array, "slot+2 row"],
+    uniforms: LabelUniforms,
     u: Latent,
     gaps: Bool[Array, "latent row"],
     laws: ComponentLaws,
@@ -47,7 +60,7 @@ def draw_labels(
     u[M] ~ N(u[M] - P[M, M]^-1 r[M], P[M, M]^-1). Without this a bad fill pins its row.
     """
     (d, n), comps = u.shape, len(laws.mean)
-    cell, size = choose_gaps(uniforms[-1], gaps), d + SLOTS
+    cell, size = choose_gaps(uniforms.choice, gaps), d + SLOTS
     spare = np.diag(np.arange(size) >= d)
     precision = jnp.pad(laws.precision, ((0, 0), (0, SLOTS), (0, SLOTS))) + spare
     pull, logit = pulls(u, precision[..., :d], laws)
@@ -60,10 +73,10 @@ def draw_labels(
     tril, white = _eliminate(block, r)
     logit += log_prior + sum(w * w for w in white) / 2
     logit = barrier(logit + jnp.log(math.prod(tril[a, a] for a in range(SLOTS))))
-    label = pick(uniforms[-2], barrier(logit.T))
+    label = pick(uniforms.label, barrier(logit.T))
 
     own = (barrier(take(x, label[None, :, None], 2)[..., 0]) for x in (block, r))
-    (tril, white), normal = _eliminate(*own), barrier(to_normal(uniforms[:SLOTS]))
+    (tril, white), normal = _eliminate(*own), barrier(to_normal(uniforms.gaps))
     move: dict[int, Array] = {}
     for a in reversed(range(SLOTS)):
         later = sum(tril[c, a] * move[c] for c in range(a + 1, SLOTS))

@@ -17,6 +17,7 @@ from gmcjax.gmc.model.warp import GRID, rewarp
 from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.draws import pick
 from gmcjax.numerics.gather import look_up, take
+from gmcjax.numerics.noise import Noise
 
 BUCKET = 16  # Groups are picked by bucket first, so they are padded to a multiple of this.
 NARROW = 0.03  # A cell with less probability is always held, and a wider one at random.
@@ -37,6 +38,21 @@ class GroupProposal(NamedTuple):
     variance: Float[Array, " latent"]
 
 
+class GroupUniforms(NamedTuple):
+    """The random numbers of one move of the groups."""
+
+    bucket: Float[Array, "grouping row"]
+    member: Float[Array, "grouping row"]
+    breadth: Float[Array, " row"]
+    label: Float[Array, " row"]
+    accept: Float[Array, " row"]
+    held: Float[Array, " row"]
+
+    @classmethod
+    def draw(cls, noise: Noise, groupings: int, rows: int) -> "GroupUniforms":
+        return cls(*noise.uniform(2, groupings, rows), *noise.uniform(4, rows))
+
+
 def proposals_of(parameters: Parameters) -> tuple[GroupProposal, ...]:
     return tuple(map(_proposal_of, parameters.groupings))
 
@@ -45,10 +61,6 @@ def _proposal_of(groups: Groups) -> GroupProposal:
     centre = groups.effect.mean(0)
     log_chance = jax.nn.log_softmax(groups.log_share + groups.log_affinity)
     return barrier(GroupProposal(log_chance, centre, groups.effect - centre, groups.effect.var(0)))
-
-
-def uniforms_needed(groupings: int) -> int:
-    return 2 * groupings + 4 if groupings else 0
 
 
 def log_group_prior(proposals: tuple[GroupProposal, ...], group: Group) -> Float[Array, "row comp"]:
@@ -88,7 +100,7 @@ def _overall(
 
 
 def propose(
-    uniforms: Float[Array, "uniform row"],
+    uniforms: GroupUniforms,
     z: Latent,
     blur: Latent,
     known: Group,
@@ -103,7 +115,7 @@ def propose(
     """
     mean, variance = _overall(proposals, laws)
     # Some proposals must be broad, or a row that fits its group badly could never leave it.
-    breadth = barrier(LEAST_BREADTH ** jnp.sqrt(uniforms[2 * len(proposals)]))
+    breadth = barrier(LEAST_BREADTH ** jnp.sqrt(uniforms.breadth))
     own = 1.5 * variance[:, None] + blur + breadth * sum(own.variance[:, None] for own in proposals)
     rest = z - mean[:, None]
     for proposal, seen in zip(proposals, known, strict=True):
@@ -132,9 +144,9 @@ def propose(
         top = barrier(logit.max(1, keepdims=True))
         mass = barrier(jnp.exp(logit - top)).reshape(len(logit), -1, BUCKET, logit.shape[2])
         buckets = barrier(sum(mass[:, :, a] for a in range(BUCKET)))
-        first = BUCKET * pick(uniforms[2 * c], barrier(jnp.log(buckets[-1])))
+        first = BUCKET * pick(uniforms.bucket[c], barrier(jnp.log(buckets[-1])))
         inside = barrier(take(logit[-1], first + np.arange(BUCKET)[:, None], 0))
-        new = jnp.where(known[c] < 0, first + pick(uniforms[2 * c + 1], inside), known[c])
+        new = jnp.where(known[c] < 0, first + pick(uniforms.member[c], inside), known[c])
         pair = barrier(jnp.stack([old[c], new]))
         log_proposal = (take(logit, pair[:, None], 1) - top)[:, 0] - jnp.log(buckets.sum(1))
         return pair, jnp.where(known[c] < 0, log_proposal, 0)
@@ -152,7 +164,7 @@ def propose(
 
 
 def move_groups(
-    uniforms: Float[Array, "uniform row"],
+    uniforms: GroupUniforms,
     u: Latent,
     shift: Latent,
     group: Group,
@@ -166,7 +178,7 @@ def move_groups(
     Entries in narrow cells keep their z, and so tell the groups apart. The others keep their u and
     move with the effects, as long as they stay in their cells: held, they would pin the groups.
     """
-    held = barrier((widths(cells) < barrier(NARROW ** uniforms[-1])) & cells.bounded)
+    held = barrier((widths(cells) < barrier(NARROW**uniforms.held)) & cells.bounded)
     guess, blur = guesses(cells, parameters.knots, proposals, laws)
     guess, blur = jnp.where(held, u + shift, guess), jnp.where(held, 0, blur)
     new, ratio = propose(uniforms, guess, blur, cells.group, group, proposals, laws)
@@ -178,6 +190,6 @@ def move_groups(
     joint = barrier(joint.T).reshape(-1, *ratio.shape)
     ratio += jax.nn.logsumexp(joint, 0)
     fits = agrees(moved + new_shift, held, cells, parameters.knots)
-    accept = barrier(fits & (jnp.log(uniforms[-2]) < ratio[1] - ratio[0]))
-    label = pick(uniforms[-3], barrier(jnp.where(accept, joint[:, 1], joint[:, 0])))
+    accept = barrier(fits & (jnp.log(uniforms.accept) < ratio[1] - ratio[0]))
+    label = pick(uniforms.label, barrier(jnp.where(accept, joint[:, 1], joint[:, 0])))
     return jnp.where(accept, moved, u), label, jnp.where(accept, new, group)

@@ -5,21 +5,27 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jaxtyping import Int
 
 from gmcjax.gmc.gibbs import entries, groups, hierarchy, regrouping, warps
 from gmcjax.gmc.gibbs.blocks import Blocks
 from gmcjax.gmc.gibbs.components import (
+    Members,
     draw_mean_moves,
     draw_published_whitens,
     draw_whitens,
     sum_members,
 )
 from gmcjax.gmc.gibbs.covariance_prior import draw_scale, draw_scale_df, draw_sizes
-from gmcjax.gmc.gibbs.factors import draw_factors, draw_regression, draw_shrinkage, sum_regression
-from gmcjax.gmc.gibbs.labels import LABEL_UNIFORMS, draw_labels
+from gmcjax.gmc.gibbs.factors import (
+    RegressionSums,
+    draw_factors,
+    draw_regression,
+    draw_shrinkage,
+    sum_regression,
+)
+from gmcjax.gmc.gibbs.labels import LabelUniforms, draw_labels
 from gmcjax.gmc.gibbs.relabelling import move_labels
 from gmcjax.gmc.gibbs.sticks import draw_order, draw_sticks
 from gmcjax.gmc.model.density import ComponentLaws, component_laws
@@ -39,9 +45,9 @@ from gmcjax.gmc.model.state import (
 )
 from gmcjax.gmc.model.warp import rewarp
 from gmcjax.numerics.compiling import barrier
-from gmcjax.numerics.draws import Key, open_uniform, substream
+from gmcjax.numerics.draws import Key, substream
 from gmcjax.numerics.gather import look_up
-from gmcjax.numerics.noise import PER_GAMMA, Noise
+from gmcjax.numerics.noise import Noise, with_noise
 
 
 class Model(NamedTuple):
@@ -64,62 +70,78 @@ def sweep(
     key: Key, turn: Int[Array, ""], state: State, blocks: Blocks, prior: Prior, schedule: Schedule
 ) -> State:
     """Run the sweep numbered `turn` of a chain. The order keeps the collapsed steps valid."""
-    noise = Noise(substream(key, turn), _numbers_needed(state.parameters))
+
+    def draw_parameters(noise: Noise) -> tuple[State, Model]:
+        new = draw_mixture(noise, state, blocks, prior)
+        favour = schedule.favour * (turn < schedule.early)
+        laws = component_laws(_favour_large(new.parameters, favour))
+        given = entries.conditionals(laws)
+        if new.parameters.groupings:
+            new = lax.cond(turn % schedule.period == 0, partial(of_groups, laws), lambda x: x, new)
+        if len(new.parameters.knots):
+            new = draw_warps(noise, turn * schedule.warps, schedule.warps, new, blocks, given)
+        return new, Model(new.parameters, laws, given, regrouping.proposals_of(new.parameters))
+
+    def of_groups(laws: ComponentLaws, now: State) -> State:
+        return with_noise(substream(key, turn, 1), lambda x: draw_groupings(x, now, blocks, laws))
+
+    def in_block(cells: Cells, block: Rows, number: Array) -> Rows:
+        return draw_rows(substream(key, turn, 2 + number), turn, block, cells, model)
+
     # GPUs round float32 products by default, and these carry counts and select values.
     with jax.default_matmul_precision("highest"):
-        state = draw_mixture(noise, state, blocks, prior)
-        favour = schedule.favour * (turn < schedule.early)
-        laws = component_laws(_favour_large(state.parameters, favour))
-        given = entries.conditionals(laws)
-        if state.parameters.groupings:
-            step = partial(draw_groupings, substream(key, turn, 1), blocks, laws)
-            state = lax.cond(turn % schedule.period == 0, step, lambda same: same, state)
-        if len(state.parameters.knots):
-            state = draw_warps(noise, turn * schedule.warps, schedule.warps, state, blocks, given)
-        model = Model(state.parameters, laws, given, regrouping.proposals_of(state.parameters))
-
-        def in_block(cells: Cells, block: Rows, number: Array) -> Rows:
-            return draw_rows(substream(key, turn, 2 + number), turn, block, cells, model)
-
-        return state._replace(rows=blocks.map(in_block, state.rows, blocks.numbers))
+        drawn, model = with_noise(substream(key, turn), draw_parameters)
+        return drawn._replace(rows=blocks.map(in_block, drawn.rows, blocks.numbers))
 
 
-def draw_rows(key: Key, turn: Int[Array, ""], block: Rows, cells: Cells, model: Model) -> Rows:
+def draw_rows(key: Key, turn: Int[Array, ""], rows: Rows, cells: Cells, model: Model) -> Rows:
     """Update one block of rows, given the parameters. The two steps for labels take turns."""
-    (u, eta, label, group), (parameters, laws, given, proposals) = block, model
-    counts = [len(u), LABEL_UNIFORMS, len(eta), regrouping.uniforms_needed(len(group))]
-    uniforms = jnp.split(open_uniform(key, (sum(counts), len(label))), np.cumsum(counts[:-1]))
+    parameters, laws, proposals = model.parameters, model.laws, model.proposals
+    knots, label, group, n = parameters.knots, rows.label, rows.group, len(rows.label)
+    for_entries, for_labels, for_factors, for_groups = with_noise(
+        key,
+        lambda noise: (
+            noise.uniform(*rows.u.shape),
+            LabelUniforms.draw(noise, n),
+            noise.uniform(*rows.eta.shape),
+            proposals and regrouping.GroupUniforms.draw(noise, len(group), n),
+        ),
+    )
     shift: Any = groups.shift_of(parameters.groupings, group) if proposals else None
-    u = entries.draw_entries(uniforms[0], u, shift, label, cells, given, parameters.knots)
-    if proposals:
-        now = uniforms[3], u, shift, group, cells, parameters, proposals, laws
-        unknown, same = ((cells.group < 0) & cells.present).any(), (u, label, group)
-        u, label, group = lax.cond(unknown, lambda: regrouping.move_groups(*now), lambda: same)
+    u = entries.draw_entries(for_entries, rows.u, shift, label, cells, model.given, knots)
+    if for_groups:
+        u, label, group = lax.cond(
+            ((cells.group < 0) & cells.present).any(),
+            lambda: regrouping.move_groups(
+                for_groups, u, shift, group, cells, parameters, proposals, laws
+            ),
+            lambda: (u, label, group),
+        )
     shift = groups.shift_of(parameters.groupings, group) if proposals else 0
     log_prior = regrouping.log_group_prior(proposals, group) if proposals else 0
     label, u = lax.cond(
         turn % 2 == 0,
-        lambda: draw_labels(uniforms[1], u, cells.gaps, laws, log_prior),
-        lambda: move_labels(uniforms[1], u, shift, label, cells, parameters.knots, laws, log_prior),
+        lambda: draw_labels(for_labels, u, cells.gaps, laws, log_prior),
+        lambda: move_labels(for_labels, u, shift, label, cells, knots, laws, log_prior),
     )
-    if len(eta):
-        eta = draw_factors(uniforms[2], u, label, parameters)
-    return Rows(u, eta, label, group)
+    eta = draw_factors(for_factors, u, label, parameters) if len(rows.eta) else rows.eta
+    return Rows(u=u, eta=eta, label=label, group=group)
 
 
 def draw_mixture(noise: Noise, state: State, blocks: Blocks, prior: Prior) -> State:
     """Update the components, their priors and weights, and the factors' regression."""
-    base, spread, old, sticks, factors, groupings, knots, _ = state.parameters
+    now, old, factors = state.parameters, state.parameters.components, state.parameters.factors
 
-    def in_block(cells: Cells, block: Rows) -> Any:
-        label = jnp.where(cells.present, block.label, -1)
+    def in_block(cells: Cells, rows: Rows) -> tuple[Members, RegressionSums | None]:
+        label = jnp.where(cells.present, rows.label, -1)
         return (
-            sum_members(block.eta if factors else block.u, label, old.mean),
-            factors and sum_regression(block, cells.present, factors.regression),
+            sum_members(rows.eta if factors else rows.u, label, old.mean),
+            factors and sum_regression(rows, cells.present, factors.regression),
         )
 
     members, moments = blocks.sum(in_block, state.rows)
-    count, precision, size = members.rows, old.precision, old.size
+    count, base, spread, size = members.rows, now.base, now.spread, old.size
+    precision = old.precision
     if spread is None:
         on_means = Spread(jnp.zeros_like(old.mean), base.kappa * precision)
     else:
@@ -134,38 +156,39 @@ def draw_mixture(noise: Noise, state: State, blocks: Blocks, prior: Prior) -> St
     else:
         whiten, base = draw_whitens(noise, count, scatter, size, base)
 
-    order = draw_order(noise, count, sticks.alpha)
+    order = draw_order(noise, count, now.sticks.alpha)
     components = Components(*(look_up(x, order) for x in (mean, whiten, size)))
-    sticks = draw_sticks(noise, look_up(count, order), sticks.alpha, prior)
-    if groupings:
-        first, *later = groupings
-        groupings = first._replace(log_affinity=first.log_affinity[order]), *later
-
+    sticks = draw_sticks(noise, look_up(count, order), now.sticks.alpha, prior)
+    new = now._replace(base=base, spread=spread, components=components, sticks=sticks)
+    if now.groupings:
+        first, *later = now.groupings
+        first = first._replace(log_affinity=first.log_affinity[order])
+        new = new._replace(groupings=(first, *later))
     if factors is not None:
-        regression = draw_regression(noise, moments, *factors, prior)
-        decay = factors.shrinkage.decay
-        shrinkage = draw_shrinkage(noise, regression.loading, decay, prior)
-        factors = Factors(regression, shrinkage)
-    stretch = warps.draw_stretch(noise, len(knots))
-    new = Parameters(base, spread, components, sticks, factors, groupings, knots, stretch)
+        regression = draw_regression(noise, moments, factors.regression, factors.shrinkage, prior)
+        shrinkage = draw_shrinkage(noise, regression.loading, factors.shrinkage.decay, prior)
+        new = new._replace(factors=Factors(regression, shrinkage))
+    new = new._replace(stretch=warps.draw_stretch(noise, len(now.knots)))
     return State(new, state.rows._replace(label=look_up(order, state.rows.label)))
 
 
-def draw_groupings(key: Key, blocks: Blocks, laws: ComponentLaws, state: State) -> State:
+def draw_groupings(noise: Noise, state: State, blocks: Blocks, laws: ComponentLaws) -> State:
     """Update each grouping's effects and chances in turn, with z held fixed."""
-    (u, _, label, group), groupings = state.rows, state.parameters.groupings
-    noise, drawn = Noise(key, sum(map(groups.numbers_needed, groupings))), []
+    rows, drawn = state.rows, []
 
-    def in_block(c: int, old: Groups, cells: Cells, u: Array, label: Array, group: Array) -> Any:
-        context = group[c - 1] if c else None
-        return groups.sum_groups(u, label, context, group[c], cells.present, old, laws)
+    def in_block(c: int, old: Groups, cells: Cells, rows: Rows) -> groups.GroupSums:
+        context = rows.group[c - 1] if c else None
+        return groups.sum_groups(
+            rows.u, rows.label, context, rows.group[c], cells.present, old, laws
+        )
 
-    for c, old in enumerate(groupings):
-        sums = blocks.sum(partial(in_block, c, old), u, label, group)
+    for c, old in enumerate(state.parameters.groupings):
+        sums = blocks.sum(partial(in_block, c, old), rows)
         new = groups.draw_effects(noise, sums, old, laws)
-        u -= look_up(barrier(new.effect - old.effect), group[:, c]).mT
+        moves = look_up(barrier(new.effect - old.effect), rows.group[:, c])
+        rows = rows._replace(u=rows.u - moves.mT)
         drawn.append(groups.draw_chances(noise, sums.in_context, new))
-    return State(state.parameters._replace(groupings=tuple(drawn)), state.rows._replace(u=u))
+    return State(state.parameters._replace(groupings=tuple(drawn)), rows)
 
 
 def draw_warps(
@@ -177,27 +200,29 @@ def draw_warps(
     given: entries.Conditional,
 ) -> State:
     """Update the warps of `count` columns in a cyclic run. Observed cells keep their scores."""
-    (u, _, label, group), knots = state.rows, state.parameters.knots
+    label, group, knots = state.rows.label, state.rows.group, state.parameters.knots
     normal, log_uniform = noise.normal(*knots.shape), noise.log_uniform(len(knots))
 
     def step(turn: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         (u, knots), j = now, turn % len(now[1])
-        own, old = partial(lax.dynamic_index_in_dim, index=j, axis=1, keepdims=False), knots[j]
-        effects = (own(groups.effect) for groups in state.parameters.groupings)
+        entry_of, old = partial(lax.dynamic_index_in_dim, index=j, axis=1, keepdims=False), knots[j]
+        effects = (entry_of(groups.effect) for groups in state.parameters.groupings)
         shift = sum(map(look_up, effects, group.swapaxes(0, 1)), jnp.zeros(label.shape))
-        seen = (own(blocks.cells.low) > -FAR) | (own(blocks.cells.high) < FAR)
+        seen = (entry_of(blocks.cells.low) > -FAR) | (entry_of(blocks.cells.high) < FAR)
 
-        def in_block(_: Cells, u: Array, label: Array, z: Array, shift: Array, seen: Array) -> Any:
+        def in_block(
+            _: Cells, u: Array, label: Array, z: Array, shift: Array, seen: Array
+        ) -> warps.WarpSums:
             mean, sd = given.of_rows(j, u, label)
             return warps.sum_ramps(z, mean + shift, sd, seen, old)
 
-        z = barrier(own(u) + shift)
+        z = barrier(entry_of(u) + shift)
         sums = blocks.sum(in_block, u, label, z, shift, seen)
         new = warps.draw_knots(normal[j], log_uniform[j], sums, old)
         entry = barrier(jnp.where(seen, rewarp(z, old, new, barrier), z) - shift)
         return lax.dynamic_update_index_in_dim(u, entry, j, 1), knots.at[j].set(new)
 
-    u, knots = lax.fori_loop(first, first + count, step, (u, knots))
+    u, knots = lax.fori_loop(first, first + count, step, (state.rows.u, knots))
     return State(state.parameters._replace(knots=knots), state.rows._replace(u=u))
 
 
@@ -209,9 +234,3 @@ def _favour_large(parameters: Parameters, favour: Scalar) -> Parameters:
     """
     log_weight = (1 + favour) * parameters.sticks.log_weight
     return parameters._replace(sticks=parameters.sticks._replace(log_weight=log_weight))
-
-
-def _numbers_needed(parameters: Parameters) -> int:
-    (d, k), comps = parameters.regression.loading.shape, len(parameters.components.mean)
-    gammas = (comps + 4) * (k + 3) + (parameters.factors is not None) * (d + 1) * (k + 1)
-    return gammas * PER_GAMMA + (comps + 2) * (k + 1) ** 2 + d * (k + 14)

@@ -29,7 +29,7 @@ class ComponentLaws(NamedTuple):
 
 
 def component_laws(parameters: Parameters) -> ComponentLaws:
-    mean, whiten, _ = parameters.components
+    mean, whiten = parameters.components.mean, parameters.components.whiten
     if parameters.factors is not None:
         loading, intercept, noise_var = parameters.regression
         half = invert(whiten).mT @ loading.T

@@ -14,7 +14,8 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 from scipy.special import ndtr
 
-from gmcjax.gmc.gibbs import groups, regrouping
+from gmcjax.gmc.gibbs import regrouping
+from gmcjax.gmc.gibbs.groups import shift_of
 from gmcjax.gmc.gibbs.hierarchy import LEAST_VARIANCE
 from gmcjax.gmc.gibbs.sweep import Model, draw_rows
 from gmcjax.gmc.model.state import Cells, Parameters, Rows
@@ -30,6 +31,7 @@ from gmcjax.numerics.draws import (
     truncated_normal,
 )
 from gmcjax.numerics.linalg import invert
+from gmcjax.numerics.noise import with_noise
 from gmcjax.parallel import WorkerPool
 
 ROWS = 64  # In every call, so that any number of rows shares one compiled program.
@@ -77,9 +79,9 @@ def with_new_groups(parameters: Parameters, fresh: list[int]) -> Parameters:
         parameters.factors,
     )
     for c in fresh:
-        effect, (centre, precision), *_ = own = groupings[c]
-        extra = np.linalg.inv(np.asarray(precision, float))
-        groupings[c] = own._replace(effect=0 * effect + centre)
+        groups = groupings[c]
+        extra = np.linalg.inv(np.asarray(groups.spread.precision, float))
+        groupings[c] = groups._replace(effect=0 * groups.effect + groups.spread.centre)
         if factors is None:
             root = np.linalg.inv(np.asarray(components.whiten, float))
             whiten = np.linalg.inv(np.linalg.cholesky(root @ root.mT + extra))
@@ -125,17 +127,20 @@ def draw_candidates(
     Float[Array, "particle comp row"],
 ]:
     """Propose each particle's groups. Return them, their effects and their log weights."""
-    (parameters, laws, _, proposals), (d, n) = model, cells.low.shape
+    parameters, laws, proposals = model.parameters, model.laws, model.proposals
+    d, n = cells.low.shape
     if not proposals:
         return jnp.zeros((0, count, n), int), jnp.zeros((d, 1, 1)), jnp.zeros(())
     guess, blur = regrouping.guesses(cells, parameters.knots, proposals, laws)
     guess, blur, known = (jnp.tile(x, count) for x in (guess, blur, cells.group))
-    uniforms = open_uniform(key, (regrouping.uniforms_needed(len(proposals)), count * n))
+    uniforms = with_noise(
+        key, lambda x: regrouping.GroupUniforms.draw(x, len(proposals), count * n)
+    )
     group, ratio = regrouping.propose(uniforms, guess, blur, known, known.clip(0), proposals, laws)
     log_weight = (
         (regrouping.log_group_prior(proposals, group) + ratio[1, :, None]).reshape(count, n, -1).mT
     )
-    shift = groups.shift_of(parameters.groupings, group)
+    shift = shift_of(parameters.groupings, group)
     return group.reshape(-1, count, n), shift.reshape(d, count, n), log_weight
 
 

@@ -78,7 +78,9 @@ def within_covariance(
     cells: Cells, pairs: Int[np.ndarray, "2 pair"], fixed: Bool[np.ndarray, " latent"]
 ) -> Float[np.ndarray, "latent latent"]:
     """Estimate `Panel.within` from the normal scores of pairs of rows of the same entity."""
-    low, high, outcome, gaps = (x[:, pairs] for x in (*cells[:3], cells.gaps))
+    low, high, outcome, gaps = (
+        x[:, pairs] for x in (cells.low, cells.high, cells.outcome, cells.gaps)
+    )
     scores = ndtri(((ndtr(low) + ndtr(high)) / 2).clip(1e-6, 1 - 1e-6)) + outcome
     known = (~gaps).all(1)
     count = known.sum(1).clip(1)

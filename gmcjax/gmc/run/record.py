@@ -69,18 +69,19 @@ class Recorder:
 
     def snapshot(self, state: State, whole: bool) -> tuple[Parameters, Snapshot]:
         """Bring to the host the cells to fill, or only those that are summarised."""
-        (u, _, label, group), fetch = state.rows, self.layout.fetch
+        rows, fetch = state.rows, self.layout.fetch
         parameters = jax.tree.map(np.asarray, state.parameters)
-        comps, groupings = parameters.sticks.log_weight.shape[1], np.arange(group.shape[2])
-        labels = fetch(label, *self._everywhere)
+        comps, groupings = parameters.sticks.log_weight.shape[1], np.arange(rows.group.shape[2])
+        labels = fetch(rows.label, *self._everywhere)
         own = labels[:, self._own] if self.layout.spans_processes else labels
         occupancy = np.array([np.bincount(chain, minlength=comps) for chain in own])
-        (block, place), items, _ = self._places[bool(whole)]
+        places = self._places[whole]
+        block, place = places.cells
         return parameters, Snapshot(
             occupancy,
             labels[:, : len(labels.T) * self.keep_labels],
-            fetch(u, *items),
-            fetch(group, block, groupings[:, None], place),
+            fetch(rows.u, *places.items),
+            fetch(rows.group, block, groupings[:, None], place),
         )
 
     def record(self, snapshots: Sequence[tuple[Parameters, Snapshot]], keep: np.ndarray) -> Record:
@@ -98,12 +99,12 @@ class Recorder:
                 "The processes' copies of the parameters have drifted apart. Run them on machines "
                 "with the same hardware and the same versions of JAX and NumPy."
             )
-        occupancy, labels, u, group = jax.tree.map(lambda x: x.sum(0, x.dtype), parts)
-        shape, summaries, fills = occupancy.shape[:2], {}, {}
+        seen = jax.tree.map(lambda x: x.sum(0, x.dtype), parts)
+        shape, summaries, fills = seen.occupancy.shape[:2], {}, {}
         law = LatentMixture.of(jax.tree.map(np.concatenate, parameters))
         sizes = np.array(self._places[any(keep)].shapes, int).reshape(-1, 2)
-        entries = np.split(np.concatenate(u), sizes.prod(1).cumsum(), -1)
-        groups = np.split(np.concatenate(group), sizes[:, 1].cumsum(), -1)
+        entries = np.split(np.concatenate(seen.u), sizes.prod(1).cumsum(), -1)
+        groups = np.split(np.concatenate(seen.group), sizes[:, 1].cumsum(), -1)
         for i, (j, rows) in enumerate(self.wanted.items()):
             own = entries[i].reshape(len(groups[i]), *sizes[i])
             numbers = self.encoding.decode(j, own, groups[i], law)
@@ -111,7 +112,7 @@ class Recorder:
             summaries[j] = self.encoding.summarise(j, some).reshape(*shape, -1)
             kept = numbers.reshape(*shape, -1)[:, keep]
             fills[j] = kept.reshape(*kept.shape[:2], len(rows))
-        return Record(parameters, occupancy, labels.astype(np.uint8), summaries, fills)
+        return Record(parameters, seen.occupancy, seen.labels.astype(np.uint8), summaries, fills)
 
     @staticmethod
     def _thinned(cells: np.ndarray) -> np.ndarray:
