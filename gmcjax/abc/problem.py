@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 from numpyro.distributions import Distribution
 
 from gmcjax.abc.priors import Column, Prior, Values
-from gmcjax.abc.simulators import Compiled, Plain, Summaries, Summary, describe
+from gmcjax.abc.simulators import JaxSimulator, PythonSimulator, Summaries, Summary, describe
 from gmcjax.abc.summaries import compare_sizes, conform, flatten, leaves
 from gmcjax.arguments import check_options, real_number, resolve_seed, suggest, whole_number
 from gmcjax.errors import GmcjaxError
@@ -25,7 +25,7 @@ PILOT = 1000
 ROUNDING = 4  # In units of a summary's precision: compiling may reorder its arithmetic.
 
 
-class Given(NamedTuple):
+class Inputs(NamedTuple):
     """What a sampler passes on, unchecked."""
 
     prior: Any
@@ -42,8 +42,8 @@ def read_epsilon(value: Any) -> float:
 
 
 @contextmanager
-def posed(
-    label: str, given: Given, kept: int, usual_budget: int, options: Mapping[str, Any]
+def open_problem(
+    label: str, given: Inputs, kept: int, usual_budget: int, options: Mapping[str, Any]
 ) -> Iterator["Problem"]:
     """Yield the checked problem, under its progress bar and in its simulator's precision."""
     check_options(f"gx.abc.{label}", options, OPTIONS, ("epsilon", "draws", "seed"))
@@ -66,7 +66,7 @@ class Problem:
     def __init__(
         self,
         workers: WorkerPool,
-        given: Given,
+        given: Inputs,
         kept: int,
         usual_budget: int,
         *,
@@ -96,18 +96,18 @@ class Problem:
         observed = conform(observed, self.engine.example)
         summary = summary or (lambda data: data)
         target = _observed_summary(summary, observed)
-        if isinstance(self.engine, Compiled):
+        if isinstance(self.engine, JaxSimulator):
             compare_sizes(observed, self.engine.example)
         self._own_distance = callable(distance)
         if callable(distance):
-            summary, target = _folded(summary, distance, target), 0.0
+            summary, target = _distance_as_summary(summary, distance, target), 0.0
         self._norm = 1 if callable(distance) else NORMS[distance]
         self._target = flatten(target)
         types = self.engine.attach(summary, self._target.size)
-        self._slack = _slack(target, types)
+        self._rounding_error = _rounding_error(target, types)
         self.constant = np.ptp(self.prior.sample, axis=0) == 0  # As a Cholesky factor's zeros.
         self.scales = self._scales(standardize)
-        self.resolution = float(np.linalg.norm(self._slack / self.scales, self._norm))
+        self.resolution = float(np.linalg.norm(self._rounding_error / self.scales, self._norm))
         # The most rows to ask for at once: enough to share among cores, in bounded memory.
         widest = 2**22 // (self.prior.size + self._target.size)
         self.most_rows = max(min(16 * self.engine.capacity, widest), 1)
@@ -120,7 +120,7 @@ class Problem:
         if self._own_distance and (gaps < -1e-5).any():
             raise GmcjaxError(f"distance returned {np.nanmin(gaps):g}. Make it 0 or more.")
         with np.errstate(over="ignore"):
-            gaps = np.where(np.abs(gaps) <= self._slack, 0, gaps) / self.scales
+            gaps = np.where(np.abs(gaps) <= self._rounding_error, 0, gaps) / self.scales
             distances = np.linalg.norm(gaps, self._norm, axis=1)
         distances[np.isnan(distances)] = np.inf
         self.closest = min(self.closest, float(distances.min()))
@@ -137,7 +137,7 @@ class Problem:
         self.failures += int((~np.isfinite(summaries)).any(1).sum())
         return summaries
 
-    def _engine(self, given: Given, batch_size: int | None) -> Compiled | Plain:
+    def _engine(self, given: Inputs, batch_size: int | None) -> JaxSimulator | PythonSimulator:
         simulator, observed = given.simulator, given.observed
         if observed is None:
             raise GmcjaxError("observed is None. Pass the data set that the simulator imitates.")
@@ -148,11 +148,11 @@ class Problem:
             size = whole_number("batch_size", batch_size, most=2**20)
         prior = self.prior.without("epsilon") if self.epsilon_varies else self.prior
         try:
-            return Compiled(simulator, prior, self.rng, size, may_shrink=batch_size is None)
+            return JaxSimulator(simulator, prior, self.rng, size, may_shrink=batch_size is None)
         except GmcjaxError:
             raise
         except Exception as error:
-            return Plain(simulator, prior, self.rng, error)
+            return PythonSimulator(simulator, prior, self.rng, error)
 
     def _scales(self, standardize: Any) -> Float[np.ndarray, " summary"]:
         size = self._target.size
@@ -206,7 +206,9 @@ def _observed_summary(summary: Summary, observed: Any) -> Any:
     return target
 
 
-def _folded(summary: Summary, distance: Callable[[Any, Any], Any], target: Any) -> Summary:
+def _distance_as_summary(
+    summary: Summary, distance: Callable[[Any, Any], Any], target: Any
+) -> Summary:
     """Make the user's distance the one summary, to be compared with 0."""
     try:
         size = flatten(distance(target, target)).size
@@ -220,7 +222,7 @@ def _folded(summary: Summary, distance: Callable[[Any, Any], Any], target: Any) 
     return lambda data: distance(summary(data), target)
 
 
-def _slack(target: Any, simulated: list[Any]) -> Float[np.ndarray, " summary"]:
+def _rounding_error(target: Any, simulated: list[Any]) -> Float[np.ndarray, " summary"]:
     """Return the gaps that rounding alone can cause. Integers must match exactly."""
     types = [*simulated, *(part.dtype for part in leaves(target))]
     precision = max((jnp.finfo(t).eps for t in types if jnp.issubdtype(t, jnp.floating)), default=0)

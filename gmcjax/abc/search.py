@@ -56,7 +56,7 @@ class FromPrior(NamedTuple):
         return log_prior
 
 
-class Found(NamedTuple):
+class Accepted(NamedTuple):
     particles: Particles  # In the order of their simulation, so independent of each other.
     simulations: int
 
@@ -65,7 +65,9 @@ class Found(NamedTuple):
         return len(self.particles.values) / self.simulations
 
 
-def search(problem: Problem, proposal: Proposal, epsilon: Any, wanted: int, advice: str) -> Found:
+def search(
+    problem: Problem, proposal: Proposal, epsilon: Any, wanted: int, advice: str
+) -> Accepted:
     """Return hits whose effective sample size is at least `wanted`."""
     parts: list[Particles] = []
     tried, ess, allowed, start = 0, 0.0, problem.budget - problem.simulations, problem.simulations
@@ -92,7 +94,7 @@ def search(problem: Problem, proposal: Proposal, epsilon: Any, wanted: int, advi
             log_squares = float(np.logaddexp.reduce(2 * log_weight, initial=log_squares))
             ess = round(math.exp(2 * log_sum - log_squares), 2)
         problem.workers.tick(min(int(ess), wanted) - shown)
-    return Found(join(parts), problem.simulations - start)
+    return Accepted(join(parts), problem.simulations - start)
 
 
 def shortfall(problem: Problem, epsilon: Any, found: float, wanted: int, used: int) -> str:

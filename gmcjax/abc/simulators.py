@@ -39,24 +39,24 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
 
 
-def _is_void(data: Any, xp: Any = np, first: int | None = None) -> Any:
+def _is_all_nan(data: Any, xp: Any = np, first: int | None = None) -> Any:
     """Tell whether a data set is all NaN, which a summary of ranks or counts would not pass on."""
-    void = True
+    all_nan = True
     for leaf in jax.tree.leaves(data):
         leaf = xp.asarray(leaf).ravel()[:first]
-        void &= xp.isnan(leaf).all() if leaf.dtype.kind == "f" and leaf.size else False
-    return void
+        all_nan &= xp.isnan(leaf).all() if leaf.dtype.kind == "f" and leaf.size else False
+    return all_nan
 
 
-def _voids(batch: Any) -> Bool[Array, " row"]:
+def _all_nan_rows(batch: Any) -> Bool[Array, " row"]:
     # Reading every value can cost as much as simulating it, so the first values are asked first.
-    suspects = jax.vmap(lambda data: _is_void(data, jnp, first=1))(batch)
-    in_full = jax.vmap(lambda data: _is_void(data, jnp))
+    suspects = jax.vmap(lambda data: _is_all_nan(data, jnp, first=1))(batch)
+    in_full = jax.vmap(lambda data: _is_all_nan(data, jnp))
     return lax.cond(suspects.any(), in_full, lambda _: suspects, batch)
 
 
 def _summarise(summary: Summary, data: Any, size: int) -> Float[np.ndarray, " summary"]:
-    if _is_void(data):
+    if _is_all_nan(data):
         return np.full(size, np.nan)
     vector = flatten(summary(data))
     _check_size(vector.size, size)
@@ -71,7 +71,7 @@ def _check_size(simulated: int, observed: int) -> None:
         )
 
 
-class Plain:
+class PythonSimulator:
     """A simulator that is called once for each data set, with a NumPy generator or a JAX key."""
 
     batch_size, capacity = 1, 64
@@ -107,7 +107,7 @@ class Plain:
         """Take the summary, and return the types of its parts."""
         self._summarise = partial(_summarise, summary, size=size)
         self._summarise(self.example)
-        if _is_void(self.example):
+        if _is_all_nan(self.example):
             return []
         return [leaf.dtype for leaf in leaves(summary(self.example))]
 
@@ -125,7 +125,7 @@ class Plain:
         return np.asarray(data) if isinstance(data, jax.Array) else data
 
 
-class Compiled:
+class JaxSimulator:
     """A JAX simulator. One program loops over as many batches as a call needs."""
 
     def __init__(
@@ -160,13 +160,14 @@ class Compiled:
 
     def attach(self, summary: Summary, size: int) -> list[Any]:
         """Take the summary, and return the types of its parts."""
-        self._later = None
+        self._python_summary = None
         self._reduce: Summary = lambda data: jax.tree.leaves(summary(data))
         try:
             traced = jax.jit(self._reduce).trace(self._shapes)
         except Exception as error:
             self.notes.append(f"The summary ran in Python, without compiling ({describe(error)}).")
-            self._reduce, self._later = (lambda data: data), partial(_summarise, summary, size=size)
+            self._reduce = lambda data: data
+            self._python_summary = partial(_summarise, summary, size=size)
             parts = jax.tree.leaves(self._shapes)
         else:
             self._avoid_deadlock(str(traced.jaxpr))
@@ -181,7 +182,8 @@ class Compiled:
     def run(self, values: Values, workers: WorkerPool) -> Summaries:
         starts = range(0, len(values), self.capacity)
         jobs = [(key_words(self._rng, self.capacity), values[k:][: self.capacity]) for k in starts]
-        if not self._warm or len(jobs) == 1 or self._later:  # The user's Python needs one thread.
+        # The user's Python needs one thread.
+        if not self._warm or len(jobs) == 1 or self._python_summary:
             self._warm = True
             return np.concatenate([self._block(job) for job in jobs])
         return np.concatenate(workers.map(self._block, jobs))
@@ -195,19 +197,19 @@ class Compiled:
         # A value may overflow float32. JAX crashes if NumPy's warning of that is made an error.
         with np.errstate(over="ignore"):
             output = self._program(-(-n // self.batch_size), words.reshape(grid), params)
-        void, found = jax.tree.map(lambda x: np.asarray(x).reshape(-1, *x.shape[2:])[:n], output)
-        if self._later:
+        all_nan, found = jax.tree.map(lambda x: np.asarray(x).reshape(-1, *x.shape[2:])[:n], output)
+        if self._python_summary:
             parts, form = jax.tree.flatten(found)
             rows = (jax.tree.unflatten(form, row) for row in zip(*parts, strict=True))
-            return np.array([self._later(row) for row in rows])
+            return np.array([self._python_summary(row) for row in rows])
         summaries = np.concatenate([part.reshape(n, -1) for part in found], 1, dtype=float)
-        summaries[void] = np.nan
+        summaries[all_nan] = np.nan
         return summaries
 
     def _loop(self, count: Array, words: Array, params: dict[str, Array]) -> Any:
         def batch(index: Array) -> Any:
             data = self._simulate(*jax.tree.map(lambda x: x[index], (words, params)))
-            return _voids(data), jax.vmap(self._reduce)(data)
+            return _all_nan_rows(data), jax.vmap(self._reduce)(data)
 
         def store(index: Array, found: Any) -> Any:
             return jax.tree.map(lambda old, new: old.at[index].set(new), found, batch(index))

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from gmcjax.arguments import suggest, whole_number
 from gmcjax.dprob import subsets
 from gmcjax.dprob.design import Design, Rows, Vector, columns_in, name_of
-from gmcjax.dprob.divergence import Judge
+from gmcjax.dprob.divergence import Scorer
 from gmcjax.dprob.process import Posterior
 from gmcjax.dprob.search import RIVAL
 from gmcjax.errors import GmcjaxError, SpecError
@@ -37,7 +37,7 @@ class Candidates(ABC):
         """Refuse rows on which some model cannot be fitted."""
 
     @abstractmethod
-    def divergences(self, rows: Rows, judge: Judge) -> Float[np.ndarray, "2 model"]: ...
+    def divergences(self, rows: Rows, scorer: Scorer) -> Float[np.ndarray, "2 model"]: ...
 
     @abstractmethod
     def average(self, rows: Rows, y: Vector, weights: Weights, new: Rows) -> Vector:
@@ -98,8 +98,8 @@ class Subsets(Candidates):
     def check(self, rows: Rows, response: Hashable, role: str) -> None:
         Design(role, self.terms(self.count - 1), rows).check(response, rows.values[response])
 
-    def divergences(self, rows: Rows, judge: Judge) -> Float[np.ndarray, "2 model"]:
-        return subsets.divergences(self.design(self.count - 1, rows).matrix[:, 1:], judge)
+    def divergences(self, rows: Rows, scorer: Scorer) -> Float[np.ndarray, "2 model"]:
+        return subsets.divergences(self.design(self.count - 1, rows).matrix[:, 1:], scorer)
 
     def average(self, rows: Rows, y: Vector, weights: Weights, new: Rows) -> Vector:
         full = self.design(self.count - 1, rows)
@@ -154,9 +154,9 @@ class Formulas(Candidates):
         for text, terms in zip(self.texts, self._terms, strict=True):
             Design(f"{role}, formula {text!r}", terms, rows).check(response, rows.values[response])
 
-    def divergences(self, rows: Rows, judge: Judge) -> Float[np.ndarray, "2 model"]:
+    def divergences(self, rows: Rows, scorer: Scorer) -> Float[np.ndarray, "2 model"]:
         designs = (self.design(model, rows) for model in range(self.count))
-        return np.column_stack([judge.score(design.matrix) for design in designs])
+        return np.column_stack([scorer.score(design.matrix) for design in designs])
 
     def average(self, rows: Rows, y: Vector, weights: Weights, new: Rows) -> Vector:
         parts = (w * self.predict(rows, y, model, new) for model, w in enumerate(weights) if w)

@@ -10,7 +10,7 @@ from gmcjax.arguments import listing, resolve_seed
 from gmcjax.dprob import frames
 from gmcjax.dprob.candidates import Candidates, Formulas, Subsets
 from gmcjax.dprob.design import Rows, Vector, check_varies, columns_in
-from gmcjax.dprob.divergence import Judge
+from gmcjax.dprob.divergence import Scorer
 from gmcjax.dprob.options import Options
 from gmcjax.dprob.ranking import Ranking, place_of
 from gmcjax.dprob.reference import Reference
@@ -29,8 +29,8 @@ class Comparison(Ranking):
         self, reference: Reference, candidates: Candidates, g: float | None, index: pd.Index
     ) -> None:
         self.reference, self._index, self._rows = reference, index, reference.rows
-        self._judge = Judge(reference.posterior, 1.0 if g is None else g / (g + 1))
-        kl = candidates.divergences(self._rows, self._judge)
+        self._scorer = Scorer(reference.posterior, 1.0 if g is None else g / (g + 1))
+        kl = candidates.divergences(self._rows, self._scorer)
         self._doubts = tuple(candidates.doubts(self._rows, reference.posterior))
         notes = (*self._doubts, *reference.notes)
         super().__init__(
@@ -43,8 +43,8 @@ class Comparison(Ranking):
         """Say whether any model fits. The answer has `.ok` and `.grade`, and prints as text."""
         model, rows = int(self._kl[1].argmin()), self._rows.length
         design = self._candidates.design(model, self._rows).matrix
-        judges = (self._judge._replace(posterior=rival) for rival in self.reference.rivals())
-        rivals = [-rows * float(judge.score(design)[1]) for judge in judges]
+        scorers = (self._scorer._replace(posterior=rival) for rival in self.reference.rivals())
+        rivals = [-rows * float(scorer.score(design)[1]) for scorer in scorers]
         names = self._candidates.predictors(model)
         name = f"the model with {listing(names, most=12) or 'only an intercept'}"
         score = -rows * float(self._kl[1, model])
@@ -106,7 +106,7 @@ class Comparison(Ranking):
     @property
     def _shrunk(self) -> Vector:
         """The response, scaled so that least squares gives the models' posterior means."""
-        return self._judge.shrinkage * self._judge.posterior.problem.y
+        return self._scorer.shrinkage * self._scorer.posterior.problem.y
 
     def _one(self, new: Rows, model: int) -> Vector:
         mean = self._candidates.predict(self._rows, self._shrunk, model, new)

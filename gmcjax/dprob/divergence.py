@@ -9,12 +9,12 @@ from gmcjax.dprob.process import Posterior
 
 
 class Projection(NamedTuple):
-    left: Float[np.ndarray, "3 *model"]  # |v - P v|^2 for each of the judge's targets v
+    left: Float[np.ndarray, "3 *model"]  # |v - P v|^2 for each of the scorer's targets v
     trace: Float[np.ndarray, "*model"]  # tr(P H)
     size: Float[np.ndarray, "*model"]  # tr P, the number of coefficients
 
 
-class Judge(NamedTuple):
+class Scorer(NamedTuple):
     """A reference, and the candidates' prior: they fit s P y, with s = g / (g + 1) or else 1."""
 
     posterior: Posterior

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from gmcjax.dprob.divergence import Judge, Projection
+from gmcjax.dprob.divergence import Projection, Scorer
 
 LEVELS_AT_ONCE = 14
 
@@ -59,19 +59,19 @@ def _root(
 
 
 def divergences(
-    columns: Float[np.ndarray, "row column"], judge: Judge
+    columns: Float[np.ndarray, "row column"], scorer: Scorer
 ) -> Float[np.ndarray, "2 subset"]:
     rows, count = columns.shape
     inner = min(count, LEVELS_AT_ONCE)
-    intercept = judge.posterior.smoothed(np.ones((rows, 1)))[0] / rows
-    smoothed = judge.posterior.smoothed(columns)[..., None]
-    root = _Level(_root(columns, judge.targets), smoothed, intercept, np.ones(1))
+    intercept = scorer.posterior.smoothed(np.ones((rows, 1)))[0] / rows
+    smoothed = scorer.posterior.smoothed(columns)[..., None]
+    root = _Level(_root(columns, scorer.targets), smoothed, intercept, np.ones(1))
     chunks = _descend(root, count - inner)
     result = np.empty((2, 2**inner, len(chunks.size)))
     for chunk in range(len(chunks.size)):
         leaves = _descend(_Level(*(part[..., chunk, None] for part in chunks)), inner)
         projection = Projection(np.diagonal(leaves.gram).T, leaves.trace, leaves.size)
-        result[..., chunk] = judge.divergences(projection)
+        result[..., chunk] = scorer.divergences(projection)
     return result.reshape(2, -1)
 
 

@@ -14,7 +14,7 @@ from scipy import special
 
 from gmcjax.arguments import check_prob, listing, suggest
 from gmcjax.errors import GmcjaxError
-from gmcjax.inference.fitted import Estimates, read_fitted
+from gmcjax.inference.statsmodels_results import Estimates, read_fitted
 
 Terms = Float[np.ndarray, " term"]
 

@@ -111,10 +111,10 @@ def _converge(
         new, push = jax.linearize(partial(advance, m), state, params)
         new_slopes = [push(slope, unit) for slope, unit in zip(slopes, units, strict=True)]
         size = jnp.abs(new[0])
-        unsettled = jnp.abs(new[0] - state[0]) > tolerance * size
+        changing = jnp.abs(new[0] - state[0]) > tolerance * size
         for was, now in zip(slopes, new_slopes, strict=True):
-            unsettled |= jnp.abs(now[0] - was[0]) > 100 * tolerance * (size + jnp.abs(now[0]))
-        return m + 1, done | ~unsettled, new, new_slopes
+            changing |= jnp.abs(now[0] - was[0]) > 100 * tolerance * (size + jnp.abs(now[0]))
+        return m + 1, done | ~changing, new, new_slopes
 
     start = (jnp.zeros((), zero.dtype), zero > 0, (one, zero, one), [(zero,) * 3 for _ in moving])
     _, done, (value, _, _), slopes = lax.while_loop(

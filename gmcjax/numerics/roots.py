@@ -34,8 +34,8 @@ def find_root(residual: Residual, start: Rows, *params: Any) -> Rows:
         sound &= (count < 12) | (count % 2 == 0)  # Newton's steps alone can circle for ever.
         fallback = jnp.where(high - low < jnp.inf, (low + high) / 2, y - jnp.sign(value) * reach)
         new = jnp.where(jnp.isnan(value), jnp.nan, jnp.where(close | sound, newton, fallback))
-        settled = close | ~(high - low > 100 * tolerance**2 * size) | jnp.isnan(new)
-        return count + 1, done | settled, jnp.where(done, y, new), low, high
+        converged = close | ~(high - low > 100 * tolerance**2 * size) | jnp.isnan(new)
+        return count + 1, done | converged, jnp.where(done, y, new), low, high
 
     wide = jnp.full_like(start, jnp.inf)
     _, done, y, _, _ = lax.while_loop(

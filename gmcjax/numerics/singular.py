@@ -106,14 +106,14 @@ def check_covariance(name: str, matrix: Matrices, eps: float, rows: Any = None) 
     """Refuse what is not symmetric or has a clearly negative eigenvalue. `rows` name a batch."""
     matrix = np.asarray(matrix, float)
     unit, _ = _standardise(np, matrix, eps)
-    lopsided = np.abs(unit - unit.mT)
-    wrong = np.maximum(lopsided.max((-2, -1)), -np.linalg.eigvalsh(unit)[..., 0]) > slack(eps)
+    asymmetry = np.abs(unit - unit.mT)
+    wrong = np.maximum(asymmetry.max((-2, -1)), -np.linalg.eigvalsh(unit)[..., 0]) > slack(eps)
     if not wrong.any():
         return
     at = tuple(np.argwhere(np.atleast_1d(wrong))[0].tolist())[: wrong.ndim]
     where = f"{name}{list(at) or ''}" if rows is None else f"{name}, {rows[at[0]]},"
-    if lopsided[at].max() > slack(eps):
-        i, j = np.unravel_index(lopsided[at].argmax(), matrix.shape[-2:])
+    if asymmetry[at].max() > slack(eps):
+        i, j = np.unravel_index(asymmetry[at].argmax(), matrix.shape[-2:])
         raise GmcjaxError(
             f"{where} is not symmetric: row {i}, column {j} has {matrix[at][i, j]:g}, but row {j}, "
             f"column {i} has {matrix[at][j, i]:g}. Correct one of them."

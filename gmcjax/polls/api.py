@@ -20,7 +20,7 @@ from gmcjax.errors import ConvergenceWarning, GmcjaxError, GmcjaxWarning
 from gmcjax.inference.results import Draws
 from gmcjax.memory import check_memory
 from gmcjax.numerics.singular import as_array
-from gmcjax.polls import cautions, exact, frames, likelihoods, published
+from gmcjax.polls import checks, exact, frames, likelihoods, published
 from gmcjax.polls.likelihoods import Counts, Quadratic, Term
 from gmcjax.polls.polls import allowance, complete_shares
 from gmcjax.polls.result import PollFit
@@ -102,11 +102,11 @@ def fit(
     kappa: Any = "concentration" if likelihood == "dirichlet" and size is None else None
     if kappa and len(polls.rows) < len(polls.houses) + 2:
         raise GmcjaxError("There are too few rows to estimate the concentration. Give it as size.")
-    expected = cautions.fitted_shares(polls)
+    expected = checks.fitted_shares(polls)
     if covariances is None and likelihood == "normal":
-        found.append(cautions.too_few(polls, expected))
+        found.append(checks.too_few(polls, expected))
     if size is not None and not extra_variation:
-        p_value, finding = cautions.scatter(polls, expected)
+        p_value, finding = checks.pearson_test(polls, expected)
         if extra_variation is None and p_value < WIDEN_BELOW:
             note, extra_variation = f"{finding}, so extra variation was estimated.", True
             if polls.houses == [""] and p_value < WARN_BELOW:

@@ -50,7 +50,7 @@ class Model(NamedTuple):
     typical_size: float
 
 
-class Frame(NamedTuple):
+class Whitening(NamedTuple):
     origin: Vector  # The log ratios when all house effects are 0.
     spread: Matrix
     slope: Matrix  # Of the log ratios in the effects.
@@ -64,21 +64,23 @@ class Frame(NamedTuple):
 
 class Target(NamedTuple):
     model: Model
-    frame: Frame
+    whitening: Whitening
 
 
 def _unpack(target: Target, position: Array) -> tuple[dict[str, Array], Array, Array | None, Array]:
     """Return the named quantities, each house's shares, kappa, and the log prior with Jacobians."""
-    model, frame = target
+    model, whitening = target
     plan, free = model.plan, model.plan.parties - 1
     ratios, noise = position[:free], position[free : free + plan.effects]
     named, kappa, trust, log_prior = {}, None, jnp.ones(()), jnp.zeros(())
     if plan.kappa:
-        log_tau = frame.scales_origin[1] + frame.scales_spread[1] * position[free + plan.effects]
+        log_tau = (
+            whitening.scales_origin[1] + whitening.scales_spread[1] * position[free + plan.effects]
+        )
         kappa = 1 / (jnp.exp(2 * log_tau) + 1 / MOST_KAPPA)
-        both = jnp.exp(2 * jnp.stack([log_tau, frame.scales_origin[1]]))
+        both = jnp.exp(2 * jnp.stack([log_tau, whitening.scales_origin[1]]))
         information = 1 / (both + 1 / model.typical_size) + plan.parties
-        trust = (information[0] / information[1]) ** frame.follows_tau
+        trust = (information[0] / information[1]) ** whitening.follows_tau
         log_prior -= free / 2 * jnp.log(trust)
         if plan.kappa == "extra":
             named["extra_sd"] = jnp.exp(log_tau)
@@ -86,15 +88,18 @@ def _unpack(target: Target, position: Array) -> tuple[dict[str, Array], Array, A
         else:
             named["concentration"] = kappa
             log_prior -= ((log_tau + 2) / 2) ** 2 / 2
-    ratios, effects = frame.origin + frame.spread @ ratios / jnp.sqrt(trust), jnp.zeros((1, 1))
+    ratios, effects = (
+        whitening.origin + whitening.spread @ ratios / jnp.sqrt(trust),
+        jnp.zeros((1, 1)),
+    )
     if plan.houses > 1:
-        log_s = frame.scales_origin[0] + frame.scales_spread[0] * position[-1]
+        log_s = whitening.scales_origin[0] + whitening.scales_spread[0] * position[-1]
         s = named["house_sd"] = jnp.exp(log_s)
-        kept = 1 / (1 + trust * frame.precision * s**2)  # The share of the prior's variance.
-        unit = trust * frame.pull * s * kept + jnp.sqrt(kept) * noise
+        kept = 1 / (1 + trust * whitening.precision * s**2)  # The share of the prior's variance.
+        unit = trust * whitening.pull * s * kept + jnp.sqrt(kept) * noise
         log_prior += (jnp.log(kept) - unit**2).sum() / 2 + log_s - (s / model.house_scale) ** 2 / 2
-        ratios += frame.slope @ (s * unit)
-        table = (frame.axes @ (s * unit)).reshape(-1, free)
+        ratios += whitening.slope @ (s * unit)
+        table = (whitening.axes @ (s * unit)).reshape(-1, free)
         effects = named["house_effect"] = helmert(plan.houses).T @ table @ helmert(plan.parties)
     logs = jax.nn.log_softmax(ratios @ helmert(plan.parties))
     named = {"support": jnp.exp(logs), **named}
@@ -143,10 +148,10 @@ def sample(
 
 
 def whiten(model: Model, guess: Float[np.ndarray, " party"]) -> Target:
-    """Return the target in the frame of a normal approximation at the mode, for a fixed s."""
+    """Return the target whitened by a normal approximation at the mode, for a fixed s."""
     plan, free, count = model.plan, model.plan.parties - 1, model.plan.effects
     s, log_tau = min(model.house_scale, 0.3), np.log(0.02 if plan.kappa == "extra" else 0.3)
-    start = Frame(
+    start = Whitening(
         helmert(plan.parties) @ np.log(guess),
         np.eye(free) * s,
         np.zeros((free, count)),
@@ -177,7 +182,7 @@ def whiten(model: Model, guess: Float[np.ndarray, " party"]) -> Target:
     precision = np.maximum(precision, 0)
     pull = (precision + s**-2) * (axes.T @ effects)
     log_s, log_s_sd = _log_scale_moments(precision, pull, model.house_scale)
-    frame = Frame(
+    whitening = Whitening(
         start.origin + s * mode[:free] - slope @ effects,
         spread,
         slope @ axes,
@@ -188,7 +193,7 @@ def whiten(model: Model, guess: Float[np.ndarray, " party"]) -> Target:
         np.array([log_s_sd, max(hessian[-1, -1], 1) ** -0.5]),
         1.0,
     )
-    return jax.device_put(Target(model, frame))
+    return jax.device_put(Target(model, whitening))
 
 
 def _log_scale_moments(precision: Vector, pull: Vector, scale: float) -> tuple[float, float]:

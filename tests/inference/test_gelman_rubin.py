@@ -5,7 +5,7 @@ import pytest
 from scipy import linalg, stats
 
 import gmcjax as gx
-from gmcjax.inference.diagnostics import gelman_rubin
+from gmcjax.diagnostics import gelman_rubin
 from gmcjax.inference.results import Draws, Result
 
 CHAINS = np.random.default_rng(0).normal(size=(4, 41, 2)) + np.arange(4)[:, None, None] / 3

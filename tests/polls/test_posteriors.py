@@ -10,7 +10,7 @@ from scipy.special import softmax
 import gmcjax as gx
 from gmcjax.distributions.constrained import nearest_positive_definite, share_covariance
 from gmcjax.inference.diagnostics import bulk_ess
-from gmcjax.polls import cautions, frames, likelihoods, posterior
+from gmcjax.polls import checks, frames, likelihoods, posterior
 from gmcjax.polls.polls import complete_shares
 from tests.oracles import assert_follows, assert_normal
 
@@ -202,5 +202,5 @@ def test_polls_that_agree_are_taken_to_disagree_at_the_nominal_rate(houses):
             pd.DataFrame(shares), None, size=997, house=house, unreported=kinds
         )
         polls = complete_shares(polls, steps, sizes, knows_rounding=False, knows_gaps=True)
-        p_values.append(cautions.scatter(polls, cautions.fitted_shares(polls)).p_value)
+        p_values.append(checks.pearson_test(polls, checks.fitted_shares(polls)).p_value)
     assert_follows(p_values, stats.uniform.cdf)

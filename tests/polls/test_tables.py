@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import gmcjax as gx
-from gmcjax.polls import cautions, frames, likelihoods
+from gmcjax.polls import checks, frames, likelihoods
 from gmcjax.polls.polls import complete_shares
 
 NAN = np.nan
@@ -91,10 +91,8 @@ def test_a_lone_party_has_no_chance_of_leading():
 
 
 def test_small_expected_counts_are_too_few_for_the_normal_likelihood():
-    assert "row 'May' has 2 for 'C'" in cautions.too_few(
-        read(TABLE), np.array([[0.5, 0.498, 0.002]])
-    )
-    assert cautions.too_few(read(TABLE), np.array([[0.5, 0.3, 0.2]])) is None
+    assert "row 'May' has 2 for 'C'" in checks.too_few(read(TABLE), np.array([[0.5, 0.498, 0.002]]))
+    assert checks.too_few(read(TABLE), np.array([[0.5, 0.3, 0.2]])) is None
 
 
 LOPSIDED = np.eye(3) + np.eye(3, k=1)

@@ -36,7 +36,7 @@ def own_name(dist: Any) -> tuple[str, str | None] | None:
 def find_family(where: str, dist: Any, keys: Collection[str]) -> Family:
     """Return the family, in the form that takes these parameters. Some may be left out."""
     if (own := own_name(dist)) is None:
-        return _borrowed(where, dist, keys)
+        return _from_numpyro(where, dist, keys)
     name, suffix = own
     forms = [form for form in _FORMS[name] if suffix is None or suffix in form.domains]
     for form in forms or _FORMS[name]:
@@ -59,25 +59,25 @@ def unknown_parameter(
     return SpecError(f"{where}: {family} cannot take {listing(keys)} together. Give {takes}.")
 
 
-def _borrowed(where: str, dist: Any, keys: Collection[str]) -> Family:
-    from gmcjax.distributions.margins import borrowed
+def _from_numpyro(where: str, dist: Any, keys: Collection[str]) -> Family:
+    from gmcjax.distributions.margins import from_numpyro
 
     if isinstance(dist, str):
-        makers = borrowed.makers()
+        makers = from_numpyro.makers()
         matches = [maker for name, maker in makers.items() if plain_name(name) == plain_name(dist)]
         if not matches:
             choices = dict.fromkeys([*OWN_NAMES, *makers])
             raise SpecError(f"{where}: there is no family {dist!r}. {suggest(dist, choices)}")
         dist = matches[0]
-    if not borrowed.is_maker(dist):
+    if not from_numpyro.is_maker(dist):
         raise SpecError(
             f"{where}: 'dist' must be a NumPyro class or its name, such as dist.Normal or "
             f"'Normal', with no parentheses; not {type(dist).__name__}."
         )
-    needed = borrowed.parameters(dist)
+    needed = from_numpyro.parameters(dist)
     if not set(keys) <= set(needed):
         raise unknown_parameter(where, dist.__name__, keys, [list(needed)])
-    family = borrowed.borrow(dist, tuple(key for key in needed if needed[key] or key in keys))
+    family = from_numpyro.adapt(dist, tuple(key for key in needed if needed[key] or key in keys))
     if family is None:
         raise SpecError(
             f"{where}: {dist.__name__} is not a family of single numbers with a CDF, so it has no "

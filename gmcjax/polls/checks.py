@@ -13,7 +13,7 @@ Expected = Float[np.ndarray, "house party"]
 FEWEST_FOR_NORMAL, FEWEST_FOR_TEST = 10, 50
 
 
-class Scatter(NamedTuple):
+class Dispersion(NamedTuple):
     """Pearson's test of whether each house's polls agree as well as their sizes imply."""
 
     p_value: float
@@ -53,7 +53,7 @@ def too_few(polls: Polls, p: Expected) -> str | None:
     )
 
 
-def scatter(polls: Polls, p: Expected) -> Scatter:
+def pearson_test(polls: Polls, p: Expected) -> Dispersion:
     q, live = Layout.of(polls).probabilities(p)
     live = live & (polls.size >= FEWEST_FOR_TEST)[:, None]
     n, blurred = polls.size[:, None], np.column_stack([polls.listed, polls.listed.sum(1)])
@@ -66,9 +66,9 @@ def scatter(polls: Polls, p: Expected) -> Scatter:
         fitted = min(own.any(0).sum(), len(polls.parties)) - 1
         df += max(own.sum() - own.any(1).sum() - max(fitted, 0), 0)
     if not df:
-        return Scatter(1.0, "")
+        return Dispersion(1.0, "")
     finding = (
         f"The polls vary {by_poll.sum() / df:.1f} times as much as their sizes"
         f"{' and houses' * (len(p) > 1)} explain, most of all {polls.rows[by_poll.argmax()]}"
     )
-    return Scatter(float(chdtrc(df, by_poll.sum())), finding)
+    return Dispersion(float(chdtrc(df, by_poll.sum())), finding)

@@ -45,7 +45,7 @@ def parameters(maker: Maker) -> dict[str, bool]:
 
 
 @cache
-def borrow(maker: Maker, keys: tuple[str, ...]) -> Family | None:
+def adapt(maker: Maker, keys: tuple[str, ...]) -> Family | None:
     """Return the family with these parameters, or None unless it is scalar and has a CDF."""
 
     def make(params: dict[str, Rows]) -> Any:

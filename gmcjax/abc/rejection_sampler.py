@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpyro.distributions import Distribution
 
-from gmcjax.abc.problem import Given, Problem, posed, read_epsilon
+from gmcjax.abc.problem import Inputs, Problem, open_problem, read_epsilon
 from gmcjax.abc.result import ABCResult, as_chains
-from gmcjax.abc.search import Found, FromPrior, Particles, join, search, shortfall
+from gmcjax.abc.search import Accepted, FromPrior, Particles, join, search, shortfall
 from gmcjax.abc.simulators import Summary
 from gmcjax.arguments import real_number, whole_number
 from gmcjax.errors import GmcjaxError
@@ -48,8 +48,8 @@ def rejection(
         keep = real_number("keep", keep, 1e-15, 1, ends="(]")
     elif not isinstance(epsilon, Distribution):
         epsilon = read_epsilon(epsilon)
-    given = Given(prior, simulator, observed, summary, epsilon, seed)
-    with posed("rejection", given, draws, usual_budget(draws), options) as problem:
+    given = Inputs(prior, simulator, observed, summary, epsilon, seed)
+    with open_problem("rejection", given, draws, usual_budget(draws), options) as problem:
         if keep is None:
             found = search(problem, FromPrior(problem.prior), epsilon, draws, ADVICE)
         else:
@@ -61,7 +61,7 @@ def rejection(
     return ABCResult.of(problem, values, distances, epsilon, found.rate)
 
 
-def _nearest(problem: Problem, draws: int, total: int) -> Found:
+def _nearest(problem: Problem, draws: int, total: int) -> Accepted:
     if total + problem.simulations > problem.budget:
         raise GmcjaxError(
             f"draws / keep is {total:,} simulations, which max_simulations = {problem.budget:,} "
@@ -82,4 +82,4 @@ def _nearest(problem: Problem, draws: int, total: int) -> Found:
     if (finite := int((parts[0].distance < math.inf).sum())) < draws:
         reason = shortfall(problem, None, finite, draws, total)
         raise GmcjaxError(f"{reason} Lower keep, or narrow the prior to where the simulator works.")
-    return Found(parts[0], total)
+    return Accepted(parts[0], total)

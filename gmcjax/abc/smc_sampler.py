@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gmcjax.abc.mixtures import Mixture, resample
-from gmcjax.abc.problem import Given, Problem, posed, read_epsilon
+from gmcjax.abc.problem import Inputs, Problem, open_problem, read_epsilon
+from gmcjax.abc.proposal import Mixture, resample
 from gmcjax.abc.result import ABCResult, as_chains
-from gmcjax.abc.search import Found, FromPrior, Particles, Proposal, search
+from gmcjax.abc.search import Accepted, FromPrior, Particles, Proposal, search
 from gmcjax.abc.simulators import Summary
 from gmcjax.arguments import real_number, whole_number
 from gmcjax.errors import GmcjaxWarning
@@ -50,9 +50,9 @@ def smc(
     epsilon = None if epsilon is None else read_epsilon(epsilon)
     floor = real_number("min_acceptance", min_acceptance, high=1)
     particles = None if particles is None else whole_number("particles", particles, least=50)
-    given = Given(prior, simulator, observed, summary, epsilon, seed)
+    given = Inputs(prior, simulator, observed, summary, epsilon, seed)
     most = max(draws, particles or 1000)
-    with posed("smc", given, 2 * SURPLUS * most, 3000 * most, options) as problem:
+    with open_problem("smc", given, 2 * SURPLUS * most, 3000 * most, options) as problem:
         problem.prior.require_density()
         size = particles or 400 + 20 * problem.prior.size
         found, history = _evolve(problem, epsilon, floor, size, max(SURPLUS * draws, size))
@@ -63,7 +63,7 @@ def smc(
 
 def _evolve(
     problem: Problem, goal: float | None, floor: float, size: int, wanted: int
-) -> tuple[Found, list[tuple[float, int, float, float]]]:
+) -> tuple[Accepted, list[tuple[float, int, float, float]]]:
     prior, rng, history = problem.prior, problem.rng, []
     proposal: Proposal = FromPrior(prior)
     epsilon, last, advice = math.inf, False, "Check the simulator, or raise max_simulations."

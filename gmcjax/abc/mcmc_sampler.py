@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Float
 from numpyro.distributions import Distribution
 
-from gmcjax.abc.accepting import ADVICE, usual_budget
-from gmcjax.abc.mixtures import covariance_factor
 from gmcjax.abc.priors import Prior
-from gmcjax.abc.problem import Given, Problem, posed, read_epsilon
+from gmcjax.abc.problem import Inputs, Problem, open_problem, read_epsilon
+from gmcjax.abc.proposal import covariance_factor
+from gmcjax.abc.rejection_sampler import ADVICE, usual_budget
 from gmcjax.abc.result import ABCResult
 from gmcjax.abc.search import FromPrior, Particles, search
 from gmcjax.abc.simulators import Summary
@@ -48,8 +48,8 @@ def mcmc(
     warmup, thin = whole_number("warmup", warmup, least=0), whole_number("thin", thin)
     if not isinstance(epsilon, Distribution):
         epsilon = read_epsilon(epsilon)
-    given = Given(prior, simulator, observed, summary, epsilon, seed, min(2 * chains, 32))
-    with posed("mcmc", given, draws * chains, usual_budget(chains), options) as problem:
+    given = Inputs(prior, simulator, observed, summary, epsilon, seed, min(2 * chains, 32))
+    with open_problem("mcmc", given, draws * chains, usual_budget(chains), options) as problem:
         space = problem.prior
         step = None if proposal_scale is None else _read_scales(problem, proposal_scale)
         space.require_density()
@@ -120,9 +120,9 @@ def _walk(
         # The prior's verdict comes first, as it saves the simulations that it rules out.
         level = log_prior[active, None] - rng.standard_exponential((len(active), ahead))
         due = time[active, None] + np.arange(ahead) < total
-        hopeful = (density > level.ravel()) & due.ravel()
+        eligible = (density > level.ravel()) & due.ravel()
         distances = np.full(len(values), np.inf)
-        distances[hopeful] = problem.distances(values[hopeful])
+        distances[eligible] = problem.distances(values[eligible])
         hits = problem.hits(values, distances, epsilon).reshape(-1, ahead)
 
         moved, first = hits.any(1), hits.argmax(1)
