@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 
 import gmcjax as gx
 from gmcjax.tables.infer import kinds as inference
-from gmcjax.tables.io import marks
+from gmcjax.tables.io import cleaning
 from gmcjax.tables.io.reading import read_table
 from tests.tables.filling import draws, infer
 
@@ -48,7 +48,7 @@ def test_a_late_cell_of_text_counts(name, monkeypatch, tmp_path):
     for last in LAST_CELLS:
         table = pd.DataFrame({"x": [*TEXTS[name][1:], last], "y": ["a", "NA", "b"] * 500})
         table.to_csv(tmp_path / "t.csv", sep=";", index=False)
-        quick, full = both_ways(marks, read, monkeypatch)
+        quick, full = both_ways(cleaning, read, monkeypatch)
         assert quick == full
         quick, full = both_ways(inference, lambda t=table: infer(t.astype("string")), monkeypatch)
         assert quick == full

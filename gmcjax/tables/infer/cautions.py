@@ -11,7 +11,7 @@ import pandas as pd
 from gmcjax.arguments import listing
 from gmcjax.tables.codec.column import Column
 from gmcjax.tables.codec.levels import key_of
-from gmcjax.tables.infer.doubts import words_among_numbers
+from gmcjax.tables.infer.ambiguities import words_among_numbers
 from gmcjax.tables.notation import Numbers
 
 HANDFUL = 10

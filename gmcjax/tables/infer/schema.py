@@ -15,7 +15,7 @@ from gmcjax.tables.codec.column import Column
 from gmcjax.tables.codec.numeric import check_frame
 from gmcjax.tables.codec.schema import Schema, name_as_text
 from gmcjax.tables.declared import Entry, LearnedSpec
-from gmcjax.tables.infer import doubts, identifiers
+from gmcjax.tables.infer import ambiguities, identifiers
 from gmcjax.tables.infer.cautions import cautions
 from gmcjax.tables.infer.kinds import ignored, infer_column
 from gmcjax.tables.notation import Numbers
@@ -46,10 +46,10 @@ def infer_schema(table: pd.DataFrame, spec: LearnedSpec | None = None) -> Schema
         except TableError as error:
             problems.append(str(error))
             columns.append(Column(names[j], labels[j], "ignore", False, ""))
-        problems += doubts.about_cells(columns[j], table.iloc[:, j], entry)
+        problems += ambiguities.about_cells(columns[j], table.iloc[:, j], entry)
         if not entry.applies:
-            problems += doubts.about_blanks(columns[j], entry, table.iloc[:, j])
-    doubts.refuse(problems)
+            problems += ambiguities.about_blanks(columns[j], entry, table.iloc[:, j])
+    ambiguities.refuse(problems)
     for j, entry in enumerate(entries):
         where = f"{columns[j].where}: 'applies'"
         parents = {_named(p, names, labels, where)[0]: c for p, c in entry.applies.items()}
@@ -63,8 +63,8 @@ def infer_schema(table: pd.DataFrame, spec: LearnedSpec | None = None) -> Schema
     if asked := [j for j, c in enumerate(columns) if c.rules and c.kind == "constant"]:
         skipped = schema.read(table, "gap")[2].never_applies()
         for j in asked:
-            problems += doubts.about_blanks(columns[j], entries[j], table.iloc[~skipped[j], j])
-        doubts.refuse(problems)
+            problems += ambiguities.about_blanks(columns[j], entries[j], table.iloc[~skipped[j], j])
+        ambiguities.refuse(problems)
     for caution in cautions(columns, table):
         warnings.warn(caution, GmcjaxWarning, stacklevel=2)
     return schema
@@ -77,8 +77,8 @@ def check_new_rows(
     places, problems = schema.places(table), list[str]()
     for k, span in spans.items():
         column, cells = schema.modelled[k], table.iloc[:, places[schema.positions[k]]]
-        problems += doubts.about_new_cells(column, cells, span)
-    doubts.refuse(problems)
+        problems += ambiguities.about_new_cells(column, cells, span)
+    ambiguities.refuse(problems)
 
 
 def _labels(names: Sequence[Hashable]) -> list[str]:

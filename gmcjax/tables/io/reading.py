@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from gmcjax.arguments import listing
 from gmcjax.errors import TableError
-from gmcjax.tables.io import grids, marks
-from gmcjax.tables.io.formats import input_format_of
+from gmcjax.tables.io import cleaning
+from gmcjax.tables.io.formats import input_format_of, text
+from gmcjax.tables.io.formats.excel import sheet_grid
 from gmcjax.tables.io.formulas import unescape
 from gmcjax.tables.io.layout import Say, find_table
-from gmcjax.tables.io.sheets import sheet_grid
 from gmcjax.tables.io.totals import check_totals
 from gmcjax.tables.notation import matching
 
@@ -51,25 +51,27 @@ def read_table(
         if given and form not in forms:
             raise TableError(f"{path}: --{option} is not for {path.suffix} files. Leave it out.")
     if form == "parquet":
-        return marks.without_codes(_read_parquet(path), missing)
+        return cleaning.without_codes(_read_parquet(path), missing)
     problems: list[str] = []
     refuse = problems.append
     if form == "excel":
         table = find_table(path, sheet_grid(path, sheet, say), header_row, say, refuse)
         separator, padded, gaps = "", False, [*missing]
     else:
-        grid = grids.text_grid(path, encoding, separator, header_row)
+        grid = text.text_grid(path, encoding, separator, header_row)
         table = _unescaped(find_table(path, grid.cells, header_row, say, refuse))
         separator, padded, gaps = grid.separator, grid.padded_dashes, [*missing, *grid.bare_gaps]
         table = _with_last_gaps(table, grid.widths) if table.shape[1] == 1 else table
         _say_splitting(table, grid.widths[table.index], say)
-    table = marks.tidy(table, separator, padded, decimal, gaps, levels or {}, labels, say, refuse)
+    table = cleaning.tidy(
+        table, separator, padded, decimal, gaps, levels or {}, labels, say, refuse
+    )
     check_totals(table, refuse)
     if len(problems) == 1:
         raise TableError(f"{path}, {problems[0]}")
     if problems:
         raise TableError("\n- ".join([f"{path} has {len(problems)} problems:", *problems]))
-    table = marks.without_codes(table, missing)
+    table = cleaning.without_codes(table, missing)
     return table.convert_dtypes() if form == "excel" else table
 
 

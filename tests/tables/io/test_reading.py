@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from gmcjax import TableError
-from gmcjax.tables.io import formats, grids
+from gmcjax.tables.io import formats
+from gmcjax.tables.io.formats import text as text_format
 from gmcjax.tables.io.reading import read_table, with_numbers
 
 CLEAN = "id,town,pay,share\n007,Zürich,1250,0.5\n008,,,1.25\n009,Oslo,980,\n010,Oslo,7,2.75\n"
@@ -331,7 +332,7 @@ def test_a_compressed_file_is_read_within_a_limit(read, suffix, monkeypatch):
     assert_frame_equal(read(content, name)[0], EXPECTED)
     with pytest.raises(TableError, match="cannot be unpacked"):
         read(content[:-12], name)
-    monkeypatch.setattr(grids, "MOST_UNPACKED_BYTES", 50)
+    monkeypatch.setattr(text_format, "MOST_UNPACKED_BYTES", 50)
     with pytest.raises(TableError, match="unpacks to over 50 bytes"):
         read(content, name)
 
