@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,8 @@ from gmcjax.errors import GmcjaxError, GmcjaxWarning
 from gmcjax.spec.learned import parse_learned
 from gmcjax.spec.sorts import states_margins
 from gmcjax.tables.io import reading
-from gmcjax.tables.io.formats import input_format_of
-from gmcjax.tables.io.layout import Say
+from gmcjax.tables.io.formats import EXCEL, TEXT, input_format_of
+from gmcjax.tables.io.options import ReadOptions, Say
 
 
 def read_table(
@@ -28,11 +29,20 @@ def read_table(
     header_row: int | None = None,
     sheet: str | None = None,
 ) -> pd.DataFrame:
-    """Read a CSV, TSV, Excel or Parquet file as the command line does, with the same options.
+    """Read a table file as the command line does.
 
-    `missing` lists the texts or codes that mean a gap, and `header_row` counts from 1. Cells to
-    which `spec` gives a meaning are left alone. One warning lists what was skipped or
-    reinterpreted.
+    Args:
+        path: A CSV, TSV, Excel or Parquet file. Text may be compressed.
+        spec: What is known of the columns. Cells to which it gives a meaning are left alone.
+        missing: The texts or codes that mean a missing value in any column, such as -99.
+        encoding: A text file's encoding, such as "cp1252".
+        separator: The character between a text file's cells. By default it is detected.
+        decimal: "." or ",", where the file leaves the decimal mark in doubt.
+        header_row: The line of the column names, counted from 1. By default it is found.
+        sheet: The worksheet's name, if several hold a table.
+
+    Returns:
+        The table. One warning lists what was skipped or reinterpreted.
     """
     if decimal not in (None, ".", ","):
         raise GmcjaxError(f"decimal must be '.' or ',', not {decimal!r}.")
@@ -40,25 +50,28 @@ def read_table(
         raise GmcjaxError(f"separator must be one character, such as ';', not {separator!r}.")
     codes = [missing] if isinstance(missing, str | int | float) else missing
     notes: list[str] = []
-    table = read_for(
-        Path(path).expanduser(),
-        spec,
-        notes.append,
-        missing=[str(code) for code in codes],
+    line = None if header_row is None else whole_number("header_row", header_row)
+    options = ReadOptions(
         encoding=encoding,
         separator=separator,
         decimal=decimal,
-        header_row=None if header_row is None else whole_number("header_row", header_row),
+        header_row=line,
         sheet=sheet,
+        missing=[str(code) for code in codes],
     )
+    table = read_for(Path(path).expanduser(), spec, notes.append, options)
     if notes:
         warnings.warn("\n".join(notes), GmcjaxWarning, stacklevel=2)
     # The command line keeps each row's line for its messages, where pandas counts from 0.
-    return table if input_format_of(Path(path)) == "parquet" else table.reset_index(drop=True)
+    return table.reset_index(drop=True) if table.index.name == "line" else table
 
 
 def read_for(
-    path: Path, spec: Mapping[Any, Any] | None, say: Say, keep_text: bool = False, **options: Any
+    path: Path,
+    spec: Mapping[Any, Any] | None,
+    say: Say,
+    options: ReadOptions,
+    keep_text: bool = False,
 ) -> pd.DataFrame:
     """Read the table, leaving alone the cells to which the spec gives a meaning."""
     learned = parse_learned(None if states_margins(spec) else spec)
@@ -68,10 +81,8 @@ def read_for(
         for name, entry in entries.items()
     }
     labels = [name for name, entry in entries.items() if entry.kind in ("nominal", "ignore")]
-    table = reading.read_table(path, say, levels=levels, labels=labels, **options)
+    table = reading.read_table(path, say, replace(options, levels=levels, labels=labels))
     dated = [name for name, entry in entries.items() if entry.format]
-    if keep_text or input_format_of(path) == "parquet":
+    if keep_text or (form := input_format_of(path)) not in (TEXT, EXCEL):
         return table
-    if input_format_of(path) == "excel":
-        return reading.with_sheet_numbers(table, dated + labels)
-    return reading.with_numbers(table, dated)
+    return reading.with_numbers(table, dated + labels if form is EXCEL else dated)

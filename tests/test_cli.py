@@ -239,7 +239,7 @@ def test_an_interrupted_write_leaves_the_old_file(run, monkeypatch):
         raise KeyboardInterrupt
 
     Path("out.csv").write_text("old")
-    monkeypatch.setattr("gmcjax.tables.io.writing.write_text", interrupt)
+    monkeypatch.setattr("gmcjax.tables.io.formats.text.write_text", interrupt)
     run("describe t.csv -o out.csv", 130)
     assert Path("out.csv").read_text() == "old"
     assert len(list(Path().iterdir())) == 3

@@ -22,9 +22,11 @@ from gmcjax.spec.learned import parse_learned
 from gmcjax.spec.sorts import states_margins
 from gmcjax.tables.codec.column import Column
 from gmcjax.tables.infer.schema import infer_schema
-from gmcjax.tables.io.formats import INPUT_FORMATS, input_format_of
+from gmcjax.tables.io.formats import EXCEL, READ, TEXT, input_format_of, output_format_of
+from gmcjax.tables.io.formats.text import write_text
+from gmcjax.tables.io.options import ReadOptions
 from gmcjax.tables.io.reading import with_numbers
-from gmcjax.tables.io.writing import check_writable, output_format_of, write_table, write_text
+from gmcjax.tables.io.writing import check_writable, write_table
 
 Chunks = Iterable[pd.DataFrame]
 CHUNK_CELLS = 2**22
@@ -168,7 +170,7 @@ def _check_output(arguments: Namespace, rows: int = 0, suffixes: tuple[str, ...]
 
 
 def _is_text(output: Path | None) -> bool:
-    return output is None or output_format_of(output) == "text"
+    return output is None or output_format_of(output) is TEXT
 
 
 def _seed(arguments: Namespace) -> int:
@@ -186,8 +188,10 @@ def _table(
     arguments: Namespace, spec: dict[str, Any] | None, keep_text: bool = False
 ) -> pd.DataFrame:
     # What a workbook stores as text is written back as text.
-    keep_text = keep_text or input_format_of(arguments.table) == "excel"
-    return read_for(arguments.table, spec, say, keep_text, **_given(arguments, *READING))
+    keep_text = keep_text or input_format_of(arguments.table) is EXCEL
+    return read_for(
+        arguments.table, spec, say, ReadOptions(**_given(arguments, *READING)), keep_text
+    )
 
 
 def _entry_of(column: Column) -> dict[str, Any]:
@@ -261,7 +265,7 @@ def _chunk_rows(rows: int, columns: int) -> int:
 
 def _typed(tables: Chunks, fitted: Any, arguments: Namespace) -> Chunks:
     """A column that was text only for cells such as "<5" may now be all numbers."""
-    if INPUT_FORMATS.get(arguments.table.suffix.lower()) != "text" or _is_text(arguments.output):
+    if READ.get(arguments.table.suffix.lower()) is not TEXT or _is_text(arguments.output):
         return tables
     others = [c.name for c in fitted.schema.columns if c.kind not in ("count", "continuous")]
     return (with_numbers(table, keep=others) for table in tables)

@@ -1,6 +1,6 @@
 """The gmcjax command: its arguments, its process and its exit codes.
 
-The work is in `gmcjax.commands`, which loads late so that --help answers at once.
+The work is in `commands`, which loads late so that --help answers at once.
 """
 
 import argparse
@@ -66,7 +66,6 @@ def run(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("default", GmcjaxWarning)
             warnings.simplefilter("ignore", ConvergenceWarning)  # Every fit prints its verdict.
             warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing")
-            warnings.filterwarnings("ignore", module="openpyxl")
             warnings.filterwarnings("always", UNREADABLE_ENTRY)
             warnings.showwarning = _show_warning
             getattr(commands, arguments.command)(arguments)

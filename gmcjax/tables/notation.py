@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from jaxtyping import Bool, Float, Int
 
 from gmcjax.tables import spelling
@@ -60,8 +61,10 @@ def distinct(cells: pd.Series) -> tuple[Int[np.ndarray, " row"], list[Any]]:
 
 
 def matching(cells: pd.Series, pattern: str) -> Bool[np.ndarray, " row"]:
-    """Tell which texts match as a whole. Arrow does it, and to Arrow only 0 to 9 are digits."""
-    return cells.astype("string[pyarrow]").str.fullmatch(pattern).to_numpy(bool, na_value=False)
+    """Tell which texts match as a whole. To Arrow, all digits and spaces are ASCII."""
+    # pandas' own method leaves Arrow for a Python loop if the pattern has a class of spaces.
+    found = pc.match_substring_regex(pa.array(cells.astype("string[pyarrow]")), f"^(?:{pattern})$")
+    return found.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def holds_numbers(dtype: Any) -> bool:

@@ -137,6 +137,10 @@ def match_number(text: str, point: str) -> re.Match[str] | None:
     return _NUMBERS[point].fullmatch(text.strip())
 
 
+def is_number(cell: object) -> bool:
+    return any(match_number(str(cell), point) for point in ".,")
+
+
 def plain_digits(match: re.Match[str], point: str) -> str:
     """Return a matched number's digits with a decimal point and no marks between thousands."""
     return match["digits"].replace(match["group"] or " ", "").replace(point, ".")
@@ -146,15 +150,16 @@ def looks_dated(text: str) -> bool:
     return _DATE_LIKE.match(text.strip()) is not None
 
 
+def decimal_marks(texts: Sequence[str]) -> dict[str, list[re.Match[str]]]:
+    """Return the decimal mark that reads most of `texts`, or both if they tie, with its matches."""
+    matches = {point: [m for text in texts if (m := match_number(text, point))] for point in ".,"}
+    most = max(map(len, matches.values()))
+    return {point: found for point, found in matches.items() if len(found) == most}
+
+
 def number_style(texts: Sequence[str]) -> NumberStyle | None:
     """Return the style that reads most of `texts`. A tie goes to the decimal point."""
-    texts = texts[:: len(texts) // 20_000 + 1]
-    matches = [m for text in texts if (m := match_number(text, "."))]
-    point = "."
-    if len(matches) < len(texts):
-        with_commas = [m for text in texts if (m := match_number(text, ","))]
-        if len(with_commas) > len(matches):
-            matches, point = with_commas, ","
+    point, matches = next(iter(decimal_marks(texts[:: len(texts) // 20_000 + 1]).items()))
     if not matches:
         return None
     marks = [next((m[p] for m in matches if m[p]), "") for p in ("group", "prefix", "suffix")]

@@ -7,8 +7,8 @@ import pytest
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 import gmcjax as gx
+from tests.tables.codec.test_fidelity import HOLDERS, column_of
 from tests.tables.samples import quick_fit, quick_impute, survey
-from tests.tables.test_fidelity import HOLDERS, column_of
 
 SURVEY, FULL = survey(), survey(gaps=0)
 

@@ -10,6 +10,7 @@ from pandas.testing import assert_frame_equal
 import gmcjax as gx
 from gmcjax.tables.infer import kinds as inference
 from gmcjax.tables.io import cleaning
+from gmcjax.tables.io.options import ReadOptions
 from gmcjax.tables.io.reading import read_table
 from tests.tables.filling import draws, infer
 
@@ -43,7 +44,7 @@ def both_ways(module, call, monkeypatch):
 def test_a_late_cell_of_text_counts(name, monkeypatch, tmp_path):
     def read():
         notes = []
-        return read_table(tmp_path / "t.csv", notes.append).to_csv(), notes
+        return read_table(tmp_path / "t.csv", notes.append, ReadOptions()).to_csv(), notes
 
     for last in LAST_CELLS:
         table = pd.DataFrame({"x": [*TEXTS[name][1:], last], "y": ["a", "NA", "b"] * 500})

@@ -12,11 +12,10 @@ import pandas as pd
 
 from gmcjax.arguments import listing
 from gmcjax.errors import GmcjaxWarning, TableError
-from gmcjax.tables import spelling
+from gmcjax.tables import naming, spelling
 from gmcjax.tables.codec.column import Column
 from gmcjax.tables.codec.levels import key_of
 from gmcjax.tables.declared import Entry
-from gmcjax.tables.infer import identifiers
 from gmcjax.tables.infer.kinds import OPTION_NUMBERS
 from gmcjax.tables.infer.missing_codes import find_codes, spelled_as_code
 from gmcjax.tables.notation import Notation, Numbers, form_of, scale_of
@@ -102,7 +101,7 @@ def _numbers(column: Column, cells: pd.Series) -> Numbers:
 
 
 def _codes(column: Column, numbers: Numbers) -> list[float]:
-    signed = identifiers.named_as_signed(column.label)
+    signed = naming.named_as_signed(column.label)
     return find_codes(numbers[np.isfinite(numbers)], column.kind == "datetime", signed)
 
 
@@ -154,7 +153,7 @@ def _codes_message(column: Column, found: list[Any], stated: bool) -> Iterator[s
 
 
 def _births_to_come(column: Column, cells: pd.Series) -> Iterator[str]:
-    if not identifiers.named_as_birth(column.label):
+    if not naming.named_as_birth(column.label):
         return
     numbers = _numbers(column, cells)
     years = 1970 + numbers[np.isfinite(numbers)] / (365.25 * 86_400)
@@ -181,7 +180,7 @@ def about_blanks(column: Column, entry: Entry, cells: pd.Series) -> Iterator[str
     key = key_of(value)
     text = f"{key:g}" if isinstance(key, float) else str(key).casefold()
     # Survey tools tick with the option's own number or text, which may be the column's name too.
-    named = len(text) > 2 and identifiers.ends_with_words(column.label, text)
+    named = len(text) > 2 and naming.ends_with_words(column.label, text)
     option = isinstance(value, str) if isinstance(key, str) else key in OPTION_NUMBERS
     if _TICK.fullmatch(text) or named or blanks > max(observed / (3 if option else 1), 1):
         no = False if form_of(value) == "flag" else "No" if isinstance(key, str) else int(not key)

@@ -10,11 +10,10 @@ from jaxtyping import Int
 
 from gmcjax.arguments import listing
 from gmcjax.errors import SpecError, TableError
-from gmcjax.tables import spelling
+from gmcjax.tables import naming, spelling
 from gmcjax.tables.codec.column import Column, first_cell, with_blanks_as
 from gmcjax.tables.codec.levels import UNSEEN, key_of, locate, spelled_like
 from gmcjax.tables.declared import LEVELLED_KINDS, NUMERIC_KINDS, Censored, Entry
-from gmcjax.tables.infer import identifiers
 from gmcjax.tables.notation import (
     DAY,
     HEAD_ROWS,
@@ -67,7 +66,7 @@ def _from_values(name: Any, label: str, cells: pd.Series, entry: Entry) -> Colum
     numeric = entry.kind in NUMERIC_KINDS or any(
         [entry.bounds, entry.censored is not None, entry.format]
     )
-    if not stated and not numeric and identifiers.names_a_person(label):
+    if not stated and not numeric and naming.names_a_person(label):
         return ignored(column, "its name marks an identifier")
     try:
         codes, values = distinct(_telling(cells, entry))
@@ -82,7 +81,7 @@ def _from_values(name: Any, label: str, cells: pd.Series, entry: Entry) -> Colum
     if categorical and not numeric and (cells.cat.ordered or stated):
         # R and Stata also order the levels of identifiers.
         texts = isinstance(values[0], str) and len(values) > MOST_INFERRED_GRADES
-        suspect = not stated and (texts or identifiers.named_as_code(label))
+        suspect = not stated and (texts or naming.named_as_code(label))
         if suspect and (reason := _why_not_categories(label, codes, values)):
             return ignored(column, reason)
         kind = "ordinal" if cells.cat.ordered else "nominal"
@@ -124,8 +123,8 @@ def _telling(cells: pd.Series, entry: Entry) -> pd.Series:
 def _why_not_categories(
     label: str, codes: Int[np.ndarray, " row"], values: list[Any]
 ) -> str | None:
-    counts, named = np.bincount(codes[codes >= 0]), identifiers.named_as_code(label)
-    return identifiers.why_not_categories(values, counts, len(codes), named)
+    counts, named = np.bincount(codes[codes >= 0]), naming.named_as_code(label)
+    return naming.why_not_categories(values, counts, len(codes), named)
 
 
 def _unusable(column: Column, entry: Entry, reason: str) -> Column:
@@ -178,7 +177,7 @@ def _notation(column: Column, values: list[Any], entry: Entry, numeric: bool) ->
     strays = int(np.isnan(notation.read_values(texts)[:, 0]).sum())
     mistakes = column.inferred and len(values) >= max(5 * strays, 8)
     mistakes &= not any(isinstance(value, str) and value in texts for value in entry.valid)
-    if strays and not (mistakes and not identifiers.named_as_code(column.label)):
+    if strays and not (mistakes and not naming.named_as_code(column.label)):
         return None
     return notation
 
@@ -239,9 +238,9 @@ def _from_numbers(
 
     if entry.kind in LEVELLED_KINDS:
         return _levelled(column, cells, _sorted_levels(column, values), "", "")
-    if plain and not numeric and len(exact) and identifiers.named_as_code(column.label, exact):
+    if plain and not numeric and len(exact) and naming.named_as_code(column.label, exact):
         levels = _sorted_levels(column, values)
-        if len(levels) > identifiers.FEW or 2 * len(levels) > seen:
+        if len(levels) > naming.FEW or 2 * len(levels) > seen:
             return ignored(column, "its name marks an identifier")
         return _levelled(column, cells, levels, "nominal", "its name marks codes")
     if plain and not numeric and len(values) <= 3 * MOST_INFERRED_GRADES:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from gmcjax.arguments import listing, suggest
 from gmcjax.errors import GmcjaxWarning, SpecError, TableError
+from gmcjax.tables import naming
 from gmcjax.tables.codec import skips
 from gmcjax.tables.codec.column import Column
 from gmcjax.tables.codec.numeric import check_frame
@@ -133,7 +134,7 @@ def _serial_numbers(table: pd.DataFrame, columns: list[Column], keep: set[int]) 
     return [
         j
         for j in suspects
-        if identifiers.named_as_counter(columns[j].label)
+        if naming.named_as_counter(columns[j].label)
         or identifiers.share_a_prefix(numbers(j))
         or not identifiers.predicts_any(numbers(j), map(numbers, others))
     ]

@@ -5,14 +5,14 @@ import re
 import pandas as pd
 
 from gmcjax.tables import spelling
-from gmcjax.tables.io.headers import is_number
-from gmcjax.tables.io.layout import Say
+from gmcjax.tables.io.options import Say
 from gmcjax.tables.notation import matching
 
 _MONEY = "$€£¥"
 _DASH = "[-\N{EN DASH}\N{EM DASH}]"
-_MONEY_DASH = rf"[{_MONEY}]\s*{_DASH}|{_DASH}\s*[{_MONEY}]"
-_BRACKETED = rf"[{_MONEY}]?\s*\(.*\d.*\)\s*[{_MONEY}]?"
+_SPACES = "[\\s\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}]*"
+_MONEY_DASH = rf"[{_MONEY}]{_SPACES}{_DASH}|{_DASH}{_SPACES}[{_MONEY}]"
+_BRACKETED = rf"[{_MONEY}]?{_SPACES}\(.*\d.*\){_SPACES}[{_MONEY}]?"
 _SIGNED = rf".*[{_MONEY}].*"
 _GROUPED = r".*\d[,.]\d{3}[,.]\d.*|.*\d,\d{3}"
 
@@ -62,7 +62,7 @@ def _amounts(cells: pd.Series, meant: set[str]) -> list[str]:
         return []
     found = [t for t in texts.unique() if re.fullmatch(_DASH, t) or not spelling.is_gap_mark(t)]
     found = [text for text in found if text not in meant]
-    amounts = [text for text in found if is_number(_plain(text)) and "%" not in text]
+    amounts = [text for text in found if spelling.is_number(_plain(text)) and "%" not in text]
     currencies = set("".join(amounts)) & set(_MONEY)
     # A column of nothing but (1), (2) and (3) holds labels.
     labels = all(re.fullmatch(rf"\(\d\d?\)|{_DASH}", text) for text in amounts)
@@ -72,7 +72,7 @@ def _amounts(cells: pd.Series, meant: set[str]) -> list[str]:
 
 
 def _plain(text: str) -> str:
-    bare = re.sub(rf"\s*[{_MONEY}]\s*", "", text)
+    bare = re.sub(rf"{_SPACES}[{_MONEY}]{_SPACES}", "", text)
     if re.fullmatch(_DASH, bare):
         return "0"
     return f"-{bare[1:-1].strip()}" if re.fullmatch(r"\(.*\)", bare) else bare

@@ -6,13 +6,25 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from gmcjax.tables.infer import identifiers
+from gmcjax.arguments import listing
+from gmcjax.tables import naming
+from gmcjax.tables.io.options import Say
 
 _SHORT_ANSWERS = {"no", "ok", "y", "n", "m", "f"}
 _PAIRS = re.compile(r"((.)\2\W*)+")
 
 
-def respellings(name: str, cells: pd.Series, levels: Collection[str]) -> dict[str, str]:
+def in_one_case(name: str, cells: pd.Series, levels: Collection[str], say: Say) -> pd.Series:
+    if not (changes := _respellings(name, cells, levels)):
+        return cells
+    say(
+        f"Column {name!r}: read {listing(f'{old!r} as {new!r}' for old, new in changes.items())}. "
+        "If case matters, list each spelling under 'levels' in the spec."
+    )
+    return cells.mask(cells.isin(changes), cells.map(changes)).astype(cells.dtype)
+
+
+def _respellings(name: str, cells: pd.Series, levels: Collection[str]) -> dict[str, str]:
     """Map each text to its stated level, or else its commonest spelling, if only case differs.
 
     The map is empty where case may carry meaning: in identifiers, in a column with twins that are
@@ -20,8 +32,8 @@ def respellings(name: str, cells: pd.Series, levels: Collection[str]) -> dict[st
     """
     counts = cells.value_counts(sort=False)
     if not levels:
-        named = identifiers.named_as_code(name)
-        if identifiers.names_a_person(name) or identifiers.why_not_categories(
+        named = naming.named_as_code(name)
+        if naming.names_a_person(name) or naming.why_not_categories(
             counts.index.tolist(), counts.to_numpy(), len(cells), named
         ):
             return {}

@@ -1,7 +1,7 @@
-"""A file's habits: its decimal mark, and the words with which it leaves a cell out."""
+"""Give a table's cells one spelling: of missing values, of numbers, and of each word."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 import pandas as pd
@@ -9,44 +9,45 @@ import pandas as pd
 from gmcjax.arguments import listing
 from gmcjax.tables import spelling
 from gmcjax.tables.io.accounting import plain_amounts
-from gmcjax.tables.io.casing import respellings
+from gmcjax.tables.io.casing import in_one_case
 from gmcjax.tables.io.decimals import decimal_mark, needs_point, number_readings
-from gmcjax.tables.io.layout import Say
+from gmcjax.tables.io.options import ReadOptions, Say
+from gmcjax.tables.io.totals import check_totals
 from gmcjax.tables.notation import HEAD_ROWS, holds_text, matching
 
 _REGIONS = {"EU", "EMEA", "APAC", "LATAM", "EUROPE", "ASIA"}
 
 
-def tidy(
+def clean(
     table: pd.DataFrame,
-    separator: str,
-    padded_dashes: bool,
-    decimal: str | None,
-    missing: Collection[str],
-    levels: Mapping[str, Collection[str]],
-    labels: Collection[str],
+    options: ReadOptions,
     say: Say,
     refuse: Say,
+    *,
+    separator: str = "",
+    padded_dashes: bool = False,
+    bare_gaps: Collection[str] = (),
 ) -> pd.DataFrame:
     """Return the table with its gaps missing, decimal points, and each word in one case.
 
-    `missing` lists texts that mean a gap in any column. Unless it holds "", so do the marks that
-    the file uses among its numbers, except where a column has them in `levels` or has blank cells.
-    The columns in `labels` hold no quantities, so their cells keep their spelling.
+    Unless `options.missing` holds "", the marks that the file uses among its numbers are gaps in
+    every column, except where they are stated levels or the column has blank cells.
+    The keywords describe a text file: see `formats.text.TextGrid`.
     """
+    levels, labels, missing = options.levels, options.labels, [*options.missing, *bare_gaps]
     guessing, blanks = "" not in missing, table.isna().any().to_numpy()
-    table = table.mask(table.isin(list(missing))) if missing else table.copy(deep=False)
+    table = table.mask(table.isin(missing)) if missing else table.copy(deep=False)
     kept = {name: set(meant) for name, meant in levels.items()} | dict.fromkeys(labels)
     table = plain_amounts(table, kept, padded_dashes, say, refuse)
     texts, marks, readings = {}, {}, {}
     for j in range(table.shape[1]):
-        values = _telling_values(table.iloc[:, j].dropna())
+        values = _representative_values(table.iloc[:, j].dropna())
         marks[j] = {v for v in values if isinstance(v, str) and spelling.is_gap_mark(v)}
         marks[j] -= set(levels.get(table.columns[j], ()))
         texts[j] = [v for v in values if isinstance(v, str) and v not in marks[j]]
         if found := number_readings(texts[j], len(values) - len(marks[j])):
             readings[j] = found
-    habits = {
+    file_marks = {
         mark
         for j in readings
         if texts[j] or len(marks[j]) < table.iloc[:, j].nunique()
@@ -58,13 +59,15 @@ def tidy(
     for j, name in enumerate(table.columns):
         cells, gaps = table.iloc[:, j], marks[j]
         if j in readings and name not in labels:
-            point = decimal_mark(name, texts[j], readings[j], certain, separator, decimal, refuse)
+            point = decimal_mark(
+                name, texts[j], readings[j], certain, separator, options.decimal, refuse
+            )
             if changes := readings[j].get(point):
                 cells = cells.map(changes).fillna(cells).astype(cells.dtype)
                 example = next(iter(changes.items()))
                 say(f"Column {name!r}: read {example[0]} as {example[1]}, and others likewise.")
         elif gaps and j not in readings:
-            gaps = gaps & habits if guessing and not blanks[j] else set()
+            gaps = gaps & file_marks if guessing and not blanks[j] else set()
             if code := next((mark for mark in gaps if _may_be_code(mark, texts[j])), None):
                 refuse(
                     f"column {name!r}: {code!r} may be a gap, as among this file's numbers, or a "
@@ -84,9 +87,10 @@ def tidy(
                 )
         cells = cells.mask(cells.isin(gaps)) if gaps else cells
         if j not in readings and texts[j] and (name not in labels or levels.get(name)):
-            cells = _in_one_case(name, cells, levels.get(name, ()), say)
+            cells = in_one_case(name, cells, levels.get(name, ()), say)
         table.isetitem(j, cells)
-    return table
+    check_totals(table, refuse)
+    return without_codes(table, options.missing)
 
 
 def _may_be_code(mark: str, others: list[str]) -> bool:
@@ -95,16 +99,6 @@ def _may_be_code(mark: str, others: list[str]) -> bool:
         return False
     alike = sum(bool(re.fullmatch(shape, text)) for text in others)
     return 2 * alike > len(others) or not _REGIONS.isdisjoint(map(str.upper, others))
-
-
-def _in_one_case(name: str, cells: pd.Series, levels: Collection[str], say: Say) -> pd.Series:
-    if not (changes := respellings(name, cells, levels)):
-        return cells
-    say(
-        f"Column {name!r}: read {listing(f'{old!r} as {new!r}' for old, new in changes.items())}. "
-        "If case matters, list each spelling under 'levels' in the spec."
-    )
-    return cells.mask(cells.isin(changes), cells.map(changes)).astype(cells.dtype)
 
 
 def without_codes(table: pd.DataFrame, missing: Collection[str]) -> pd.DataFrame:
@@ -126,7 +120,7 @@ def without_codes(table: pd.DataFrame, missing: Collection[str]) -> pd.DataFrame
     return table
 
 
-def _telling_values(cells: pd.Series) -> list[Any]:
+def _representative_values(cells: pd.Series) -> list[Any]:
     """Return the distinct values, or only some of them if the rest are numbers of the same sort."""
     if len(cells) > HEAD_ROWS and holds_text(cells.dtype):
         plain = matching(cells, spelling.SHORT_NUMBER)

@@ -4,7 +4,7 @@ import re
 from statistics import median
 
 from gmcjax.tables import spelling
-from gmcjax.tables.io.layout import Say
+from gmcjax.tables.io.options import Say
 
 # The readings of a column of numbers: under each decimal mark that fits, its cells in plain form.
 Readings = dict[str, dict[str, str]]
@@ -12,25 +12,22 @@ Readings = dict[str, dict[str, str]]
 
 def number_readings(texts: list[str], values: int) -> Readings:
     """Return the readings that fit most of a column's values; none if they are not numbers."""
-    if not any(spelling.match_number(t, p) for t in texts[:50] for p in ".,") and texts:
+    if texts and not any(map(spelling.is_number, texts[:50])):
         dated = texts[: len(texts) // 2 + 1]
         return {".": {}, ",": {}} if all(map(spelling.looks_dated, dated)) else {}
     if not set("".join(texts)) - set("0123456789.-+eE") and any(map(needs_point, texts)):
         return {".": {}}
     if any(map(spelling.is_choices, texts)):
         return {}
-    readings: Readings = {}
-    counts = {}
-    for point in ".,":
-        matches = {text: m for text in texts if (m := spelling.match_number(text, point))}
-        counts[point] = len(matches) + values - len(texts)
-        readings[point] = {
-            text: text.replace(m["digits"], spelling.plain_digits(m, point))
-            for text, m in matches.items()
-            if m["group"] or (point == "," and "," in text)
+    return {
+        point: {
+            m.string: m.string.replace(m["digits"], spelling.plain_digits(m, point))
+            for m in matches
+            if m["group"] or (point == "," and "," in m.string)
         }
-    most = max(counts.values())
-    return {p: r for p, r in readings.items() if counts[p] == most and 3 * most >= 2 * values}
+        for point, matches in spelling.decimal_marks(texts).items()
+        if 3 * (len(texts) - len(matches)) <= values
+    }
 
 
 def needs_point(text: str) -> bool:

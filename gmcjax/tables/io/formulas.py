@@ -6,7 +6,6 @@ An apostrophe goes before such text. Text that already looks escaped gets one mo
 
 import re
 from collections.abc import Callable
-from typing import Any
 
 import pandas as pd
 
@@ -29,12 +28,12 @@ def unescape(cells: pd.Series) -> pd.Series:
     return _with_formulas(cells, lambda text: text.removeprefix("'"))
 
 
-def _is_formula(cell: Any) -> bool:
+def _is_formula(cell: object) -> bool:
     """Tell whether a cell, less its leading apostrophes, would run as a formula."""
     if not isinstance(cell, str) or not _FORMULA.fullmatch(cell):
         return False
     text = cell.lstrip("'")
-    return not (_SIGNS_ALONE.fullmatch(text) or any(spelling.match_number(text, p) for p in ".,"))
+    return not (_SIGNS_ALONE.fullmatch(text) or spelling.is_number(text))
 
 
 def _with_formulas(cells: pd.Series, change: Callable[[str], str]) -> pd.Series:

@@ -9,6 +9,7 @@ from jaxtyping import Bool
 
 from gmcjax.tables import spelling
 from gmcjax.tables.notation import HEAD_ROWS, matching
+from gmcjax.tables.spelling import is_number
 
 MOST_FURTHER_ROWS = 3
 # A row is taken for labels if a case would be as unlike the others with less than this chance.
@@ -16,10 +17,6 @@ LABELS_BELOW = 0.002
 _COMMENT = r"(#+|//+|%+)(\s[\s\S]*)?"
 _DASHES = "[-=:\N{EN DASH}\N{EM DASH}]+"
 _SURVEY_LABEL = re.compile(r'(Open-Ended )?Response|\{"ImportId".*|.*\w ?\?.*', re.DOTALL)
-
-
-def is_number(cell: object) -> bool:
-    return any(spelling.match_number(str(cell), point) for point in ".,")
 
 
 def commented(rows: pd.DataFrame) -> Bool[np.ndarray, " row"]:

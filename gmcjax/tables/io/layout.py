@@ -1,7 +1,6 @@
 """Find the table in a grid: its header, and the titles, notes and blank rows around it."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
@@ -9,8 +8,9 @@ import pandas as pd
 from gmcjax.arguments import listing
 from gmcjax.errors import TableError
 from gmcjax.tables.io import headers
+from gmcjax.tables.io.options import Say
+from gmcjax.tables.spelling import is_number
 
-Say = Callable[[str], None]
 _TOTAL = re.compile(r"(grand |sub ?)?(totals?|sum|average|mean|median)\b.*", re.IGNORECASE)
 _NOTE = re.compile(r"[#*(`].*|[^\d:]+:\s.*|(\S+\s+){3}.*", re.DOTALL)
 _TOTALS_ROW = (
@@ -91,7 +91,7 @@ def _without_interruptions(body: pd.DataFrame, header: pd.Series, say: Say) -> p
     marked = pd.Series(headers.commented(body), body.index)
     closing = marked[::-1].cummin()[::-1] & ~marked.all()
     rows = body[marked][(body[marked].count(axis=1) < header.count()) | closing[marked]]
-    comments = [line for line, row in rows.iterrows() if not any(map(headers.is_number, row))]
+    comments = [line for line, row in rows.iterrows() if not any(map(is_number, row))]
     if comments:
         say(f"Skipped comments: line {listing(comments)}.")
     return body.drop(comments) if comments else body

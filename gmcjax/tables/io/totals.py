@@ -14,7 +14,7 @@ import pyarrow as pa
 from jaxtyping import Float
 
 from gmcjax.arguments import listing
-from gmcjax.tables.io.layout import Say
+from gmcjax.tables.io.options import Say
 from gmcjax.tables.notation import HEAD_ROWS, matching
 from gmcjax.tables.spelling import SHORT_NUMBER
 

@@ -17,6 +17,7 @@ from pandas.testing import assert_frame_equal
 from gmcjax import TableError
 from gmcjax.tables.io import formats
 from gmcjax.tables.io.formats import text as text_format
+from gmcjax.tables.io.options import ReadOptions
 from gmcjax.tables.io.reading import read_table, with_numbers
 
 CLEAN = "id,town,pay,share\n007,Zürich,1250,0.5\n008,,,1.25\n009,Oslo,980,\n010,Oslo,7,2.75\n"
@@ -29,7 +30,7 @@ def read(tmp_path):
     def read(content, name="t.csv", **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         notes = []
-        table = read_table(tmp_path / name, notes.append, **options)
+        table = read_table(tmp_path / name, notes.append, ReadOptions(**options))
         return table.reset_index(drop=True), " ".join(notes)
 
     return read
@@ -217,7 +218,7 @@ def test_any_text_survives_any_separator(tmp_path_factory, texts, separator):
     path = tmp_path_factory.mktemp("text") / "t.csv"
     table = EXPECTED.assign(town=pd.array([f"x{text}y" for text in texts], "string"))
     table.to_csv(path, sep=separator, index=False)
-    assert_frame_equal(read_table(path, print).reset_index(drop=True), table)
+    assert_frame_equal(read_table(path, print, ReadOptions()).reset_index(drop=True), table)
 
 
 def workbook(rows, edit=lambda sheet: None):
@@ -323,10 +324,10 @@ def test_a_file_of_another_format_is_refused(read, name):
         read(CLEAN, name)
 
 
-@pytest.mark.parametrize("suffix", formats.CODECS)
+@pytest.mark.parametrize("suffix", text_format.CODECS)
 def test_a_compressed_file_is_read_within_a_limit(read, suffix, monkeypatch):
     packed = pa.BufferOutputStream()
-    with pa.CompressedOutputStream(packed, formats.CODECS[suffix]) as file:
+    with pa.CompressedOutputStream(packed, text_format.CODECS[suffix]) as file:
         file.write(CLEAN.encode())
     content, name = packed.getvalue().to_pybytes(), f"t.csv{suffix.upper()}"
     assert_frame_equal(read(content, name)[0], EXPECTED)
@@ -337,10 +338,10 @@ def test_a_compressed_file_is_read_within_a_limit(read, suffix, monkeypatch):
         read(content, name)
 
 
-@pytest.mark.parametrize("name", ["t.csv.gz", "t.xls"])
+@pytest.mark.parametrize("name", ["t.xlsb", "t.xls"])
 def test_a_format_that_is_only_read_is_no_name_for_an_output(tmp_path, name):
     with pytest.raises(TableError, match="to write must end in"):
-        formats.format_of(tmp_path / name)
+        formats.output_format_of(tmp_path / name)
 
 
 def test_quotation_marks_tell_r_s_gaps_from_namibia(read):

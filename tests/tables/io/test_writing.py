@@ -10,9 +10,11 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from gmcjax import TableError
+from gmcjax.tables.io.formats.text import write_text
 from gmcjax.tables.io.formulas import unescape
+from gmcjax.tables.io.options import ReadOptions
 from gmcjax.tables.io.reading import read_table, with_numbers
-from gmcjax.tables.io.writing import check_writable, write_table, write_text
+from gmcjax.tables.io.writing import check_writable, write_table
 
 TABLE = pd.DataFrame(
     {
@@ -26,7 +28,7 @@ TABLE = pd.DataFrame(
 @pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.tsv.GZ", "t.csv.zst", "t.xlsx", "t.parquet"])
 def test_every_format_reads_back(tmp_path, name):
     write_table([TABLE[:1], TABLE[1:3], TABLE[3:]], tmp_path / name)
-    table = read_table(tmp_path / name, print).reset_index(drop=True)
+    table = read_table(tmp_path / name, print, ReadOptions()).reset_index(drop=True)
     assert_frame_equal(with_numbers(table) if "sv" in name else table, TABLE)
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
@@ -87,7 +89,7 @@ def test_a_workbook_reads_back_with_its_infinities_and_last_digits(tmp_path):
     values = [0.1 + 0.2, np.inf, -np.inf, 1.5]
     texts = ["a\r\nb", "Age_x0020_group", "'=1", "=1"]
     write_table([pd.DataFrame({"x": values, "y": texts})], tmp_path / "t.xlsx")
-    table = read_table(tmp_path / "t.xlsx", print)
+    table = read_table(tmp_path / "t.xlsx", print, ReadOptions())
     assert (list(map(float, table["x"])), table["y"].tolist()) == (values, texts)
 
 

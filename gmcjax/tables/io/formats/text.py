@@ -1,20 +1,29 @@
-"""A text file as a grid of cells, indexed by line number, with blanks missing."""
+"""Delimited text, such as CSV, perhaps compressed. Its cells are read as text."""
 
 import csv
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from gmcjax.arguments import listing
 from gmcjax.errors import TableError
-from gmcjax.tables.io.formats import CODECS, usual_separator
+from gmcjax.tables.io.cleaning import clean
+from gmcjax.tables.io.formulas import escape, unescape
+from gmcjax.tables.io.layout import find_table
+from gmcjax.tables.io.options import ReadOptions, Say
+from gmcjax.tables.notation import holds_text
 
+CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+LINES_AT_ONCE = 2**16
 MOST_COLUMNS = 16_384
 MOST_TEXT_CELLS = 200_000_000
 MOST_UNPACKED_BYTES = 1_000_000_000
@@ -26,6 +35,8 @@ _LEADING_COMMENTS = re.compile(r"(?:[ \t]*(?:(?:#|//|%)[^\r\n]*)?(?:\r\n?|\n))*+
 
 
 class TextGrid(NamedTuple):
+    """A file's cells, indexed by line number, with blanks missing."""
+
     cells: pd.DataFrame
     separator: str
     widths: pd.Series  # How many cells each line has.
@@ -33,7 +44,38 @@ class TextGrid(NamedTuple):
     bare_gaps: list[str]  # BARE_NA, if it is in use.
 
 
-def text_grid(path: Path, encoding: str, separator: str | None, header_row: int | None) -> TextGrid:
+def read(path: Path, options: ReadOptions, say: Say, refuse: Say) -> pd.DataFrame:
+    grid = _grid(path, options.encoding, options.separator, options.header_row)
+    table = _unescaped(find_table(path, grid.cells, options.header_row, say, refuse))
+    table = _with_last_gaps(table, grid.widths) if table.shape[1] == 1 else table
+    _say_splitting(table, grid.widths[table.index], say)
+    return clean(
+        table,
+        options,
+        say,
+        refuse,
+        separator=grid.separator,
+        padded_dashes=grid.padded_dashes,
+        bare_gaps=grid.bare_gaps,
+    )
+
+
+def write(chunks: Iterable[pd.DataFrame], path: Path, target: Path) -> None:
+    stream = pa.output_stream(path, compression=CODECS.get(target.suffix.lower()))
+    with io.TextIOWrapper(stream, "utf-8", newline="") as file:
+        write_text(chunks, file, _usual_separator(target))
+
+
+def inner_suffix(path: Path) -> str:
+    """Return .csv for both t.csv and t.csv.gz."""
+    return (Path(path.stem) if path.suffix.lower() in CODECS else path).suffix.lower()
+
+
+def _usual_separator(path: Path) -> str:
+    return "\t" if inner_suffix(path) == ".tsv" else ","
+
+
+def _grid(path: Path, encoding: str, separator: str | None, header_row: int | None) -> TextGrid:
     text = _text(path, encoding)
     if hint := re.match(r'"?sep=(.)"?(?=[\r\n])', text):
         text, separator = text[hint.end() :], separator or hint[1]
@@ -42,17 +84,17 @@ def text_grid(path: Path, encoding: str, separator: str | None, header_row: int 
     if header_row:
         above = list(islice(re.finditer(r"\r\n?|\n", text), header_row - 1))
         sample = text[above[-1].end() if above else 0 :][:SAMPLE]
-    separator = separator or _detect_separator(sample, text[-SAMPLE:]) or usual_separator(path)
+    separator = separator or _detect_separator(sample, text[-SAMPLE:]) or _usual_separator(path)
     padded = bool(re.search(r" - +[\"\r\n" + re.escape(separator) + "]", text))
     if quoting := "NA" in text and _quotes_all_text(sample, separator):
         # Python's reader does not tell which cells were quoted. The text holds no other null.
         text = text[:start] + text[start:].replace('"NA"', '"NA\0"')
 
-    widths: dict[int, int] = {}
+    widths: list[int] = []
     rows, chunks, lines = _rows(path, text, start, separator), [], text.count("\n") + 1
     while chunk := dict(islice(rows, SAMPLE)):
-        widths |= zip(chunk, map(len, chunk.values()), strict=True)
-        width = max(map(len, chunk.values()))
+        widths += map(len, chunk.values())
+        width = max(widths[-len(chunk) :])
         if width > MOST_COLUMNS or width * lines > MOST_TEXT_CELLS:
             raise TableError(
                 f"{path} has {width:,} columns and {lines:,} lines. The limits are "
@@ -60,7 +102,9 @@ def text_grid(path: Path, encoding: str, separator: str | None, header_row: int 
             )
         chunks.append(_as_grid(chunk, width, quoting))
     cells = pd.concat(chunks or [pd.DataFrame()]).astype("string")
-    return TextGrid(cells, separator, pd.Series(widths), padded, [BARE_NA] * quoting)
+    return TextGrid(
+        cells, separator, pd.Series(np.array(widths), cells.index), padded, [BARE_NA] * quoting
+    )
 
 
 def _text(path: Path, encoding: str) -> str:
@@ -102,31 +146,27 @@ def _quotes_all_text(sample: str, separator: str) -> bool:
 
 def _as_grid(rows: dict[int, list[str]], width: int, quoting: bool) -> pd.DataFrame:
     """Return rows as stripped text, padded to `width`, with empty cells missing."""
-    cells: list[str] = []
-    for row in rows.values():
-        cells += row if len(row) == width else row + [""] * (width - len(row))
-    texts = pd.Series(pa.array(cells, pa.large_string()), dtype="string[pyarrow]").str.strip()
+    lists = pa.array(rows.values(), pa.list_(pa.large_string()))
+    padded = pc.list_slice(lists, 0, max(width, 1), return_fixed_size_list=True)
+    texts = pd.Series(padded.values, dtype="string[pyarrow]").str.strip()
     if quoting:
         texts = texts.mask(texts == "NA", BARE_NA).str.replace("\0", "")
     flat = texts.mask(texts == "").array
-    return pd.DataFrame({j: flat[j::width] for j in range(width)}, list(rows))
+    return pd.DataFrame({j: flat[j::width] for j in range(width)}, np.fromiter(rows, int))
 
 
 def _detect_separator(sample: str, end: str) -> str:
-    # Decimal commas under names such as "weight, kg" make commas look as regular as semicolons.
+    import clevercsv
+
+    # CleverCSV takes commas in two kinds of semicolon or tab files that this loop reads rightly:
+    # decimal commas under names such as "weight, kg", and a table under a long preamble in prose.
     lines = _bare_lines(sample)[: -1 if len(sample) == SAMPLE else None]
-    # Under a long preamble in prose, only the last lines are sure to be the table's.
     # An odd count of quotation marks means that `end` starts inside a quoted cell.
     last = _bare_lines('"' * (end.count('"') % 2) + end)[-5:]
     for mark in ";\t":
         rivalled = mark == ";" and "," in "".join(last)
         if _per_line(mark, lines) or (not rivalled and _per_line(mark, last) > 1):
             return mark
-    # Commas need no closer look if they have no rival.
-    if not re.search("[;\t|]", "".join(lines)) and _per_line(",", lines):
-        return ","
-    import clevercsv
-
     dialect = clevercsv.Detector().detect(_COMMENT.sub("", sample), delimiters=list(",;\t|"))
     return getattr(dialect, "delimiter", "")
 
@@ -161,3 +201,68 @@ def _rows(path: Path, text: str, start: int, separator: str) -> Iterator[tuple[i
             "or has text after it. One inside a quoted cell must be doubled. "
             f"If the cells are not separated by {separator!r}, give --separator."
         ) from error
+
+
+def _unescaped(table: pd.DataFrame) -> pd.DataFrame:
+    table = table.set_axis(unescape(pd.Series(table.columns, dtype=object)).tolist(), axis=1)
+    for j, (_, cells) in enumerate(table.items()):
+        if cells.str.startswith("'").any():
+            table.isetitem(j, unescape(cells))
+    return table
+
+
+def _with_last_gaps(table: pd.DataFrame, widths: pd.Series) -> pd.DataFrame:
+    """In a lone column pandas writes a gap as "", which counts at the end as no blank line does."""
+    later = widths.index[(widths > 0) & (widths.index > table.index.max())]
+    return table.reindex(table.index.union(later).rename("line"))
+
+
+def _say_splitting(table: pd.DataFrame, widths: pd.Series, say: Say) -> None:
+    if table.shape[1] == 1:
+        if " " in table.columns[0]:
+            say("Read one column. If spaces separate the cells, add --separator ' '.")
+    elif len(short := widths.index[widths < table.shape[1]]):
+        say(
+            f"Some rows have fewer cells than there are columns: line {listing(short)}. Their "
+            "last columns are taken for gaps. Check that no separator is missing earlier on."
+        )
+
+
+def write_text(chunks: Iterable[pd.DataFrame], file: TextIO, separator: str = ",") -> None:
+    for count, chunk in enumerate(chunks):
+        if not count:
+            file.write(_lines(pd.DataFrame([list(map(str, chunk.columns))]), separator))
+        for start in range(0, len(chunk), LINES_AT_ONCE):
+            file.write(_lines(chunk.iloc[start : start + LINES_AT_ONCE], separator))
+    file.flush()
+
+
+def _lines(table: pd.DataFrame, separator: str) -> str:
+    table = table.copy(deep=False)
+    for j, (_, cells) in enumerate(list(table.items())):
+        if (escaped := escape(cells)) is not cells:
+            table.isetitem(j, escaped)
+    layout = {"sep": separator, "index": False, "header": False, "lineterminator": "\n"}
+    lines = _plain_lines(table, separator) or table.to_csv(**layout)
+    # Older Pythons leave a lone carriage return unquoted, and a reader starts a new row there.
+    return table.to_csv(quoting=csv.QUOTE_ALL, **layout) if "\r" in lines else lines
+
+
+def _plain_lines(table: pd.DataFrame, separator: str) -> str | None:
+    """Return the lines by Arrow, which is ten times as fast as pandas, if no cell needs quotes.
+
+    The two spell floats differently, so those come here only where quotes can never be needed.
+    """
+    from pyarrow.csv import WriteOptions, write_csv
+
+    exact = all(dtype.kind in "iu" or holds_text(dtype) for dtype in table.dtypes)
+    # In a single column, a gap needs quotes.
+    if table.shape[1] < 2 or not (exact or all(dtype == "float64" for dtype in table.dtypes)):
+        return None
+    options = WriteOptions(include_header=False, delimiter=separator, quoting_style="none")
+    columns, lines = [pa.array(cells) for _, cells in table.items()], pa.BufferOutputStream()
+    try:
+        write_csv(pa.table(columns, names=[""] * len(columns)), lines, options)
+    except pa.ArrowInvalid:
+        return None
+    return str(lines.getvalue(), "utf-8")
