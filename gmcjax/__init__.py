@@ -1,16 +1,20 @@
 """Copula models on JAX: multiple imputation, synthetic data and causal simulation.
 
-Names load on first use, so that a program pays only for the libraries that it needs.
+Names load on first use, so that a program pays only for the libraries that it needs. Editors and
+type checkers read them from `__init__.pyi`.
 """
 
 from importlib import import_module
-from typing import Any
 
 from gmcjax.errors import ConvergenceWarning, GmcjaxError, GmcjaxWarning, SpecError, TableError
 
 _HOMES = {
     "CopulaModel": "model",
+    "FrugalFit": "frugal.fit",
+    "GMCFit": "gmc.fit",
     "GMCKernel": "gmc.kernel",
+    "Imputations": "inference.imputations",
+    "Result": "inference.results",
     "fit_gmc": "gmc.api",
     "impute": "gmc.api",
     "load": "loading",
@@ -34,7 +38,7 @@ _MODULES = (
 __all__ = ["ConvergenceWarning", "GmcjaxError", "GmcjaxWarning", "SpecError", "TableError"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in _MODULES:
         return import_module(f"gmcjax.{name}")
     if name in _HOMES:

@@ -1,13 +1,18 @@
 """Checks of the arguments that every method takes."""
 
 import difflib
+import inspect
 import math
 import secrets
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import wraps
 from numbers import Integral, Real
-from typing import Any
+from typing import ParamSpec, TypeGuard, TypeVar
 
 from gmcjax.errors import GmcjaxError
+
+Arguments = ParamSpec("Arguments")
+Output = TypeVar("Output")
 
 
 def whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> int:
@@ -21,7 +26,7 @@ def whole_number(name: str, value: object, least: int = 1, most: int | None = No
 
 
 def real_number(
-    name: str, value: Any, low: float = 0, high: float = math.inf, ends: str = "()"
+    name: str, value: object, low: float = 0, high: float = math.inf, ends: str = "()"
 ) -> float:
     """Return `value` as a float, or refuse it by name. In `ends`, "[" and "]" include a bound."""
     if is_number(value):
@@ -37,11 +42,18 @@ def real_number(
     raise GmcjaxError(f"{name} must be a {what} {span}, not {value!r}.")
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> TypeGuard[float]:
     """Tell whether `value` is one real number, perhaps in an array with no axes, and no flag."""
     if getattr(value, "shape", None) == ():
-        return getattr(value.dtype, "kind", "") in ("f", "i", "u")
+        return getattr(getattr(value, "dtype", None), "kind", "") in ("f", "i", "u")
     return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def flag(name: str, value: object) -> bool:
+    """Return Python's or NumPy's boolean as a bool, or refuse it by name."""
+    if type(value).__name__ != "bool":  # By name, as this module loads before NumPy.
+        raise GmcjaxError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
 
 
 def check_prob(prob: float) -> float:
@@ -49,13 +61,22 @@ def check_prob(prob: float) -> float:
     return real_number("prob", prob, high=1)
 
 
-def check_options(
-    where: str, given: Iterable[str], known: Collection[str], named: Collection[str] = ()
-) -> None:
-    """Refuse an option that is not `known`. The hint may also point to the `named` arguments."""
+def check_options(where: str, given: Iterable[str], known: Collection[str]) -> None:
     for name in given:
         if name not in known:
-            raise GmcjaxError(f"{where} has no option {name!r}. {suggest(name, [*known, *named])}")
+            raise GmcjaxError(f"{where} has no option {name!r}. {suggest(name, known)}")
+
+
+def refuses_unknown_options(function: Callable[Arguments, Output]) -> Callable[Arguments, Output]:
+    """Answer a misspelt keyword with the right one. A warning's `stacklevel` grows by 1."""
+    known = list(inspect.signature(function).parameters)
+
+    @wraps(function)
+    def checked(*args: Arguments.args, **options: Arguments.kwargs) -> Output:
+        check_options(function.__name__, options, known)
+        return function(*args, **options)
+
+    return checked
 
 
 def resolve_seed(seed: int | None) -> int:

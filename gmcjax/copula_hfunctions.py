@@ -1,7 +1,6 @@
 """P(U <= u | V = v) under frugalCopyla's names, for `vars` = {any name: u, any name: v}."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from jax.typing import ArrayLike
 
@@ -9,19 +8,20 @@ from gmcjax.distributions.copulas.gaussian import Gaussian
 from gmcjax.distributions.copulas.independence import Independence
 from gmcjax.distributions.copulas.student_t import StudentT
 from gmcjax.errors import GmcjaxError
+from gmcjax.numerics.scores import Rows
 
 Named = Mapping[str, ArrayLike]
 
 
-def bivariate_gaussian_copula_hfunction(vars: Named, rho: ArrayLike) -> Any:
+def bivariate_gaussian_copula_hfunction(vars: Named, rho: ArrayLike) -> Rows:
     return Gaussian().h(*_pair(vars), rho=rho)
 
 
-def bivariate_student_copula_hfunction(vars: Named, rho: ArrayLike, df: ArrayLike) -> Any:
+def bivariate_student_copula_hfunction(vars: Named, rho: ArrayLike, df: ArrayLike) -> Rows:
     return StudentT().h(*_pair(vars), rho=rho, df=df)
 
 
-def independence_copula_hfunction(vars: Named, rho: ArrayLike | None = None) -> Any:
+def independence_copula_hfunction(vars: Named, rho: ArrayLike | None = None) -> Rows:
     return Independence().h(*_pair(vars))
 
 

@@ -1,11 +1,15 @@
 """Open a saved result of any method."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 from gmcjax.atomic import PathLike
 from gmcjax.errors import GmcjaxError
 from gmcjax.inference.storage import read_fit
+
+if TYPE_CHECKING:
+    from gmcjax.dprob import Ranking
+    from gmcjax.inference.results import Result
 
 # By the method that a file names, the module whose `from_saved` rebuilds the result.
 _READERS = {
@@ -13,12 +17,12 @@ _READERS = {
     "dprob": "dprob.comparison",
     "draws": "inference.results",
     "frugal": "frugal.fit",
-    "gmc": "gmc.saving",
+    "gmc": "gmc.fit",
     "polls": "polls.result",
 }
 
 
-def load(path: PathLike) -> Any:
+def load(path: PathLike) -> "Result | Ranking":
     """Return the fit that `fit.save(path)` wrote. Opening a file runs no code from it."""
     saved = read_fit(path)
     if (reader := _READERS.get(str(saved.method))) is None:

@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from html import escape
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import matplotlib
 import pandas as pd
 
+import gmcjax as gx
 from gmcjax import plots
 from gmcjax.atomic import PathLike, replacing
 from gmcjax.plots.canvas import Figure, NothingToPlot
@@ -31,10 +32,15 @@ img { max-width: 100%; margin-top: .6rem }
 """
 
 
-def write_report(fit: Any, path: PathLike, title: str = "fit", seed: int | None = None) -> None:
-    """Write the page for a fit of either engine. It has no script and fetches nothing.
+def write_report(
+    fit: "gx.Result", path: PathLike, title: str = "fit", seed: int | None = None
+) -> None:
+    """Write the page for any sampler's result. It has no script and fetches nothing.
 
-    `seed` is for the plotted fills and simulated rows; by default it is the fit's own.
+    Args:
+        fit, path: The result, and the file to write.
+        title: What the heading calls the fit.
+        seed: For the plotted imputations and simulated rows. By default, the fit's own.
     """
     with replacing(path) as scratch:
         body = "\n".join(_sections(fit, fit.seed if seed is None else seed))
@@ -50,18 +56,18 @@ def write_report(fit: Any, path: PathLike, title: str = "fit", seed: int | None 
         )
 
 
-def _sections(fit: Any, seed: int) -> Iterator[str]:
-    if getattr(fit, "entities", None):  # Plots of real rows would show each entity's own values.
-        fit = fit.shareable()
+def _sections(fit: "gx.Result", seed: int) -> Iterator[str]:
+    if isinstance(fit, gx.GMCFit) and fit.entities:
+        fit = fit.shareable()  # Plots of real rows would show each entity's own values.
     verdict = fit.diagnose()
-    if hasattr(fit, "sweeps"):
+    if isinstance(fit, gx.GMCFit):
         more = 4 * fit.sweeps
         remedy = f"Fit again with --sweeps {more} on the command line, or sweeps={more} in Python."
         verdict = replace(verdict, remedy=remedy)
     lines = "".join(f"<p>{escape(line)}</p>" for line in str(verdict).splitlines())
     yield f'<div class="verdict{" ok" * verdict.ok}">{lines}</div>'
     yield f"<p>Fitted with seed {fit.seed}.</p>"
-    if hasattr(fit, "kinds"):
+    if isinstance(fit, gx.GMCFit):
         yield from _mixture_sections(fit, seed)
     else:
         yield _heading("Coefficients", "Posterior means, with 95% intervals.")
@@ -70,7 +76,7 @@ def _sections(fit: Any, seed: int) -> Iterator[str]:
     yield _plot("Chains", note, plots.chains, fit)
 
 
-def _mixture_sections(fit: Any, seed: int) -> Iterator[str]:
+def _mixture_sections(fit: "gx.GMCFit", seed: int) -> Iterator[str]:
     yield _heading("Columns", "If a kind is wrong, state the right one in a spec and fit again.")
     kinds = fit.kinds[["kind", "gaps", "filled", "reason", "levels"]]
     yield _table(kinds.assign(filled=kinds["filled"].map({True: "yes", False: "no"})))
@@ -96,7 +102,7 @@ def _mixture_sections(fit: Any, seed: int) -> Iterator[str]:
     yield _plot("Clusters", note, plots.occupancy, fit)
 
 
-def _coefficients(fit: Any) -> pd.DataFrame:
+def _coefficients(fit: "gx.Result") -> pd.DataFrame:
     draws = pd.DataFrame({name: x.ravel() for name, x in fit.groups["posterior"].scalars().items()})
     columns = {"mean": draws.mean(), "sd": draws.std()}
     columns |= {"2.5%": draws.quantile(0.025), "97.5%": draws.quantile(0.975)}
@@ -108,7 +114,7 @@ def _heading(title: str, note: str) -> str:
 
 
 def _table(table: pd.DataFrame) -> str:
-    def row(tag: str, cells: Any) -> str:
+    def row(tag: str, cells: Iterable[object]) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(str(c))}</{tag}>" for c in cells) + "</tr>\n"
 
     header = row("th", [table.index.name or "", *table.columns])
@@ -116,7 +122,9 @@ def _table(table: pd.DataFrame) -> str:
     return f'<div class="scroll"><table>\n{header}{body}</table></div>'
 
 
-def _plot(title: str, note: str, plot: Any, subject: Any, **options: Any) -> str:
+def _plot(
+    title: str, note: str, plot: Callable[..., Figure], subject: object, **options: int
+) -> str:
     try:
         figure = plot(subject, **options)
     except NothingToPlot as reason:

@@ -1,11 +1,12 @@
 """The Gaussian mixture copula as a scikit-learn transformer. It needs `gmcjax[sklearn]`."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 import gmcjax as gx
 from gmcjax.arguments import whole_number
@@ -13,20 +14,26 @@ from gmcjax.tables.codec.schema import Schema
 
 try:
     from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-    from sklearn.utils import check_random_state
+    from sklearn.utils import Tags, check_random_state
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ModuleNotFoundError as error:
     error.add_note("GMCImputer needs scikit-learn: pip install 'gmcjax[sklearn]'")
     raise
 
+Table: TypeAlias = pd.DataFrame | ArrayLike
+
 
 class GMCImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """Fill gaps from a Gaussian mixture copula. A DataFrame comes back as a DataFrame.
+    """Impute missing values from a Gaussian mixture copula. A DataFrame comes back as one.
 
-    Each gap gets the median of `draws` draws, or the commonest level of a nominal column. That
-    suits prediction but understates the spread; `draws=1` gives a plain random draw, and
-    `gx.impute` is the tool for inference. `spec`, `chains`, `sweeps` and the dict `options` go to
-    `gx.fit_gmc`, whose result is kept as `fit_`, without the training rows.
+    This suits prediction but understates the spread: `gx.impute` is the tool for inference. The
+    fitted model is kept as `fit_`, without the training rows.
+
+    Args:
+        spec, chains, sweeps: As for `gx.fit_gmc`.
+        draws: A cell gets the median of this many draws, or the commonest level if it is nominal.
+        options: Other options of `gx.fit_gmc`, by name.
+        random_state: The seed of the fit and of its imputations.
     """
 
     def __init__(
@@ -46,17 +53,17 @@ class GMCImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.options = options
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Table, y: object = None) -> Self:
         """Learn from `X` alone: a fill that knew `y` would leak it into the features."""
         whole_number("draws", self.draws)
         table = self._table(X, reset=True)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        options = {"progress": False, "chains": self.chains, "sweeps": self.sweeps}
+        options: dict[str, Any] = {"progress": False, "chains": self.chains, "sweeps": self.sweeps}
         fit = gx.fit_gmc(table, self.spec, seed=seed, **options | dict(self.options or {}))
         self.fit_ = fit.shareable()  # Pipelines are stored and passed around.
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Table) -> pd.DataFrame | np.ndarray:
         """Fill the gaps of `X`. A level that was not in the fit is kept, and predicts nothing."""
         check_is_fitted(self)
         table, schema = self._table(X, reset=False), self.fit_.schema
@@ -70,7 +77,7 @@ class GMCImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             return filled
         return filled.to_numpy(np.result_type(*table.dtypes))
 
-    def _table(self, X: Any, reset: bool) -> pd.DataFrame:
+    def _table(self, X: Table, reset: bool) -> pd.DataFrame:
         if isinstance(X, pd.DataFrame):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         array = validate_data(
@@ -84,7 +91,7 @@ class GMCImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         names = None if reset else [column.name for column in self.fit_.schema.columns]
         return pd.DataFrame(array, columns=names)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]

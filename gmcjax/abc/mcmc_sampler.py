@@ -3,52 +3,70 @@
 import math
 import warnings
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, PyTree
+from numpy.typing import ArrayLike
 from numpyro.distributions import Distribution
 
 from gmcjax.abc.priors import Prior
-from gmcjax.abc.problem import Inputs, Problem, open_problem, read_epsilon
+from gmcjax.abc.problem import (
+    Distance,
+    Inputs,
+    Options,
+    Problem,
+    Tolerance,
+    open_problem,
+    read_epsilon,
+)
 from gmcjax.abc.proposal import covariance_factor
 from gmcjax.abc.rejection_sampler import ADVICE, usual_budget
 from gmcjax.abc.result import ABCResult
 from gmcjax.abc.search import FromPrior, Particles, search
-from gmcjax.abc.simulators import Summary
-from gmcjax.arguments import suggest, whole_number
+from gmcjax.abc.simulators import Model, Simulator, Summary
+from gmcjax.arguments import refuses_unknown_options, suggest, whole_number
 from gmcjax.errors import ConvergenceWarning, GmcjaxError
 
 MOST_AHEAD = 64
 
 
+@refuses_unknown_options
 def mcmc(
-    prior: Mapping[str, Any],
-    simulator: Any,
-    observed: Any,
+    prior: Mapping[str, Distribution],
+    simulator: Simulator | Model,
+    observed: PyTree,
     summary: Summary | None = None,
-    epsilon: Any = None,
+    epsilon: Tolerance | None = None,
     draws: int = 5000,
     seed: int | None = None,
     *,
-    proposal_scale: Any = None,
+    proposal_scale: ArrayLike | dict[str, ArrayLike] | None = None,
     chains: int = 4,
     warmup: int = 0,
     thin: int = 1,
-    **options: Any,
+    distance: Distance = "euclidean",
+    standardize: bool | PyTree = False,
+    max_simulations: int | None = None,
+    batch_size: int | None = None,
+    progress: bool | None = None,
 ) -> ABCResult:
-    """Run random walks of `draws` each, which move only if the distance is below `epsilon`, or 0.
+    """Run random walks that move only if the distance is below `epsilon`, or is 0.
 
-    `epsilon` is a number, or a NumPyro prior, which lets it vary along the chain. `proposal_scale`
-    is the sd of a step, or a dict of them by name; bounded parameters step on the log or logit
-    scale. By default the steps are fitted to rejection draws. The starts follow the posterior, so
-    no warm-up is needed. The other arguments and the `options` are as in `gx.abc.smc`.
+    Args:
+        epsilon: The tolerance, or a NumPyro prior, which lets it vary along the chain.
+        draws, chains, thin: Each chain keeps `draws`, one in every `thin` steps.
+        proposal_scale: The sd of a step, or a dict of them by name. Bounded parameters step on the
+            log or logit scale. By default the steps are fitted to rejection draws.
+        warmup: Steps to discard. The starts follow the posterior, so none are needed.
+        prior, simulator, observed, summary, seed: As for `smc`.
+        distance, standardize, max_simulations, batch_size, progress: As for `smc`.
     """
     draws, chains = whole_number("draws", draws), whole_number("chains", chains)
     warmup, thin = whole_number("warmup", warmup, least=0), whole_number("thin", thin)
     if not isinstance(epsilon, Distribution):
         epsilon = read_epsilon(epsilon)
     given = Inputs(prior, simulator, observed, summary, epsilon, seed, min(2 * chains, 32))
+    options = Options(distance, standardize, max_simulations, batch_size, progress)
     with open_problem("mcmc", given, draws * chains, usual_budget(chains), options) as problem:
         space = problem.prior
         step = None if proposal_scale is None else _read_scales(problem, proposal_scale)
@@ -66,11 +84,11 @@ def mcmc(
         problem, states[..., 1:], states[..., 0], epsilon, float(rates.mean()), chain_rates=rates
     )
     if not (verdict := result.diagnose()).ok:
-        warnings.warn(str(verdict), ConvergenceWarning, stacklevel=2)
+        warnings.warn(str(verdict), ConvergenceWarning, stacklevel=3)
     return result
 
 
-def _read_scales(problem: Problem, given: Any) -> Float[np.ndarray, "dim dim"]:
+def _read_scales(problem: Problem, given: object) -> Float[np.ndarray, "dim dim"]:
     prior: Prior = problem.prior
     usual = {"epsilon": 1.0} if problem.epsilon_varies else {}
     scales = usual | given if isinstance(given, dict) else dict.fromkeys(prior.laws, given) | usual
@@ -96,7 +114,7 @@ def _walk(
     problem: Problem,
     starts: Particles,
     step: Float[np.ndarray, "dim dim"],
-    epsilon: Any,
+    epsilon: Tolerance,
     warmup: int,
     draws: int,
     thin: int,

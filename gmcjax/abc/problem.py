@@ -3,52 +3,67 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, PyTree
 from numpyro.distributions import Distribution
 
 from gmcjax.abc.priors import Column, Prior, Values
-from gmcjax.abc.simulators import JaxSimulator, PythonSimulator, Summaries, Summary, describe
+from gmcjax.abc.simulators import (
+    JaxSimulator,
+    Model,
+    PythonSimulator,
+    Simulator,
+    Summaries,
+    Summary,
+    describe,
+)
 from gmcjax.abc.summaries import compare_sizes, conform, flatten, leaves
-from gmcjax.arguments import check_options, real_number, resolve_seed, suggest, whole_number
+from gmcjax.arguments import real_number, resolve_seed, suggest, whole_number
 from gmcjax.errors import GmcjaxError
 from gmcjax.memory import check_memory
 from gmcjax.parallel import WorkerPool
 
 NORMS = {"euclidean": 2, "manhattan": 1, "chebyshev": np.inf}
-OPTIONS = ("distance", "standardize", "max_simulations", "batch_size", "progress")
 PILOT = 1000
 ROUNDING = 4  # In units of a summary's precision: compiling may reorder its arithmetic.
+Tolerance: TypeAlias = float | Distribution
+Distance = str | Callable[[Any, Any], Any]
 
 
 class Inputs(NamedTuple):
     """What a sampler passes on, unchecked."""
 
-    prior: Any
-    simulator: Any
-    observed: Any
+    prior: Mapping[str, Distribution]
+    simulator: Simulator | Model
+    observed: PyTree
     summary: Summary | None
-    epsilon: Any
+    epsilon: Tolerance | None
     seed: int | None
     widest_batch: int = 32  # Small batches stay in the processor's cache.
 
 
-def read_epsilon(value: Any) -> float:
+class Options(NamedTuple):
+    distance: Distance
+    standardize: bool | PyTree
+    max_simulations: int | None
+    batch_size: int | None
+    progress: bool | None
+
+
+def read_epsilon(value: object) -> float:
     return real_number("epsilon", value, ends="[]")
 
 
 @contextmanager
 def open_problem(
-    label: str, given: Inputs, kept: int, usual_budget: int, options: Mapping[str, Any]
+    label: str, given: Inputs, kept: int, usual_budget: int, options: Options
 ) -> Iterator["Problem"]:
     """Yield the checked problem, under its progress bar and in its simulator's precision."""
-    check_options(f"gx.abc.{label}", options, OPTIONS, ("epsilon", "draws", "seed"))
-    simulator, options = given.simulator, dict(options)
-    if not callable(simulator):
+    if not callable(simulator := given.simulator):
         if not hasattr(simulator, "simulator"):
             raise GmcjaxError(
                 "simulator must be a function simulator(key, params) or a CopulaModel, not "
@@ -56,8 +71,8 @@ def open_problem(
             )
         simulator = simulator.simulator(given.observed)
     x64 = getattr(simulator, "float64", False) or jax.enable_x64.value
-    with jax.enable_x64(x64), WorkerPool(label, "draws", options.pop("progress", None)) as workers:
-        yield Problem(workers, given._replace(simulator=simulator), kept, usual_budget, **options)
+    with jax.enable_x64(x64), WorkerPool(label, "draws", options.progress) as workers:
+        yield Problem(workers, simulator, given, options, kept, usual_budget)
 
 
 class Problem:
@@ -66,34 +81,31 @@ class Problem:
     def __init__(
         self,
         workers: WorkerPool,
+        simulator: Simulator,
         given: Inputs,
+        options: Options,
         kept: int,
         usual_budget: int,
-        *,
-        distance: str | Callable[[Any, Any], Any] = "euclidean",
-        standardize: Any = False,
-        max_simulations: int | None = None,
-        batch_size: int | None = None,
     ) -> None:
-        prior, _, observed, summary, epsilon, seed, _ = given
+        summary, distance = given.summary, options.distance
         if summary is not None and not callable(summary):
             raise GmcjaxError(f"summary must be a function such as jnp.mean, not {summary!r}.")
         if not callable(distance) and not (isinstance(distance, str) and distance in NORMS):
             raise GmcjaxError(f"distance cannot be {distance!r}. {suggest(distance, NORMS)}")
-        if callable(distance) and standardize is not False:
+        if callable(distance) and options.standardize is not False:
             raise GmcjaxError("standardize works with named distances. Scale inside your own.")
-        self.workers, self.seed = workers, resolve_seed(seed)
+        self.workers, self.seed = workers, resolve_seed(given.seed)
         self.rng = np.random.default_rng(self.seed)
         self.budget = usual_budget
-        if max_simulations is not None:
-            self.budget = whole_number("max_simulations", max_simulations)
-        self.epsilon_varies = isinstance(epsilon, Distribution)
-        self.prior = Prior(_laws(prior, epsilon), self.rng)
+        if options.max_simulations is not None:
+            self.budget = whole_number("max_simulations", options.max_simulations)
+        self.epsilon_varies = isinstance(given.epsilon, Distribution)
+        self.prior = Prior(_laws(given.prior, given.epsilon), self.rng)
         check_memory(48 * kept * (self.prior.size + 1), f"{kept:,} draws", "Ask for fewer draws.")
         self.simulations, self.failures, self.closest = 0, 0, math.inf
 
-        self.engine = self._engine(given, batch_size)
-        observed = conform(observed, self.engine.example)
+        self.engine = self._engine(simulator, given, options.batch_size)
+        observed = conform(given.observed, self.engine.example)
         summary = summary or (lambda data: data)
         target = _observed_summary(summary, observed)
         if isinstance(self.engine, JaxSimulator):
@@ -106,7 +118,7 @@ class Problem:
         types = self.engine.attach(summary, self._target.size)
         self._rounding_error = _rounding_error(target, types)
         self.constant = np.ptp(self.prior.sample, axis=0) == 0  # As a Cholesky factor's zeros.
-        self.scales = self._scales(standardize)
+        self.scales = self._scales(options.standardize)
         self.resolution = float(np.linalg.norm(self._rounding_error / self.scales, self._norm))
         # The most rows to ask for at once: enough to share among cores, in bounded memory.
         widest = 2**22 // (self.prior.size + self._target.size)
@@ -126,7 +138,9 @@ class Problem:
         self.closest = min(self.closest, float(distances.min()))
         return distances
 
-    def hits(self, values: Values, distances: Column, epsilon: Any) -> Bool[np.ndarray, " row"]:
+    def hits(
+        self, values: Values, distances: Column, epsilon: Tolerance
+    ) -> Bool[np.ndarray, " row"]:
         if self.epsilon_varies:
             epsilon = values[:, -1]
         return (distances < epsilon) | (distances == 0)
@@ -137,12 +151,13 @@ class Problem:
         self.failures += int((~np.isfinite(summaries)).any(1).sum())
         return summaries
 
-    def _engine(self, given: Inputs, batch_size: int | None) -> JaxSimulator | PythonSimulator:
-        simulator, observed = given.simulator, given.observed
-        if observed is None:
+    def _engine(
+        self, simulator: Simulator, given: Inputs, batch_size: int | None
+    ) -> JaxSimulator | PythonSimulator:
+        if given.observed is None:
             raise GmcjaxError("observed is None. Pass the data set that the simulator imitates.")
         if batch_size is None:
-            numbers = sum(np.size(leaf) for leaf in jax.tree.leaves(observed))
+            numbers = sum(np.size(leaf) for leaf in jax.tree.leaves(given.observed))
             size = int(np.clip(2**15 // max(numbers, 1), 1, given.widest_batch))
         else:
             size = whole_number("batch_size", batch_size, most=2**20)
@@ -154,7 +169,7 @@ class Problem:
         except Exception as error:
             return PythonSimulator(simulator, prior, self.rng, error)
 
-    def _scales(self, standardize: Any) -> Float[np.ndarray, " summary"]:
+    def _scales(self, standardize: bool | PyTree) -> Float[np.ndarray, " summary"]:
         size = self._target.size
         if standardize is None or isinstance(standardize, bool | np.bool_):
             if not standardize:
@@ -174,7 +189,7 @@ class Problem:
         return scales
 
 
-def _laws(prior: Any, epsilon: Any) -> dict[str, Any]:
+def _laws(prior: object, epsilon: Tolerance | None) -> dict[str, Distribution]:
     if not isinstance(prior, Mapping) or not prior:
         raise GmcjaxError("prior must be a dict by name, such as {'theta': dist.Normal(0, 10)}.")
     if not isinstance(epsilon, Distribution):
@@ -189,7 +204,7 @@ def _laws(prior: Any, epsilon: Any) -> dict[str, Any]:
     return {**prior, "epsilon": epsilon}
 
 
-def _observed_summary(summary: Summary, observed: Any) -> Any:
+def _observed_summary(summary: Summary, observed: PyTree) -> PyTree:
     try:
         target = summary(observed)
         numbers = flatten(target)
@@ -207,7 +222,7 @@ def _observed_summary(summary: Summary, observed: Any) -> Any:
 
 
 def _distance_as_summary(
-    summary: Summary, distance: Callable[[Any, Any], Any], target: Any
+    summary: Summary, distance: Callable[[Any, Any], Any], target: PyTree
 ) -> Summary:
     """Make the user's distance the one summary, to be compared with 0."""
     try:
@@ -222,7 +237,7 @@ def _distance_as_summary(
     return lambda data: distance(summary(data), target)
 
 
-def _rounding_error(target: Any, simulated: list[Any]) -> Float[np.ndarray, " summary"]:
+def _rounding_error(target: PyTree, simulated: list[np.dtype]) -> Float[np.ndarray, " summary"]:
     """Return the gaps that rounding alone can cause. Integers must match exactly."""
     types = [*simulated, *(part.dtype for part in leaves(target))]
     precision = max((jnp.finfo(t).eps for t in types if jnp.issubdtype(t, jnp.floating)), default=0)

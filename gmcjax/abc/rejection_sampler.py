@@ -2,16 +2,24 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from jaxtyping import PyTree
 from numpyro.distributions import Distribution
 
-from gmcjax.abc.problem import Inputs, Problem, open_problem, read_epsilon
+from gmcjax.abc.problem import (
+    Distance,
+    Inputs,
+    Options,
+    Problem,
+    Tolerance,
+    open_problem,
+    read_epsilon,
+)
 from gmcjax.abc.result import ABCResult, as_chains
 from gmcjax.abc.search import Accepted, FromPrior, Particles, join, search, shortfall
-from gmcjax.abc.simulators import Summary
-from gmcjax.arguments import real_number, whole_number
+from gmcjax.abc.simulators import Model, Simulator, Summary
+from gmcjax.arguments import real_number, refuses_unknown_options, whole_number
 from gmcjax.errors import GmcjaxError
 
 ADVICE = "Raise epsilon or max_simulations, or use gx.abc.smc."
@@ -21,22 +29,31 @@ def usual_budget(wanted: int) -> int:
     return 10_000 * max(wanted, 100)
 
 
+@refuses_unknown_options
 def rejection(
-    prior: Mapping[str, Any],
-    simulator: Any,
-    observed: Any,
+    prior: Mapping[str, Distribution],
+    simulator: Simulator | Model,
+    observed: PyTree,
     summary: Summary | None = None,
-    epsilon: Any = None,
+    epsilon: Tolerance | None = None,
     draws: int = 1000,
     seed: int | None = None,
     *,
     keep: float | None = None,
-    **options: Any,
+    distance: Distance = "euclidean",
+    standardize: bool | PyTree = False,
+    max_simulations: int | None = None,
+    batch_size: int | None = None,
+    progress: bool | None = None,
 ) -> ABCResult:
     """Return independent draws whose distance is below `epsilon`, or is 0.
 
-    With `keep`, a fraction, return instead the nearest `draws` of `draws / keep` simulations. The
-    other arguments and the `options` are as in `gx.abc.smc`.
+    Args:
+        epsilon: The tolerance, or a NumPyro prior for it.
+        draws: How many to return.
+        keep: A fraction, in place of `epsilon`: return the nearest of `draws / keep` simulations.
+        prior, simulator, observed, summary, seed: As for `smc`.
+        distance, standardize, max_simulations, batch_size, progress: As for `smc`.
     """
     draws = whole_number("draws", draws)
     if (epsilon is None) == (keep is None):
@@ -49,6 +66,7 @@ def rejection(
     elif not isinstance(epsilon, Distribution):
         epsilon = read_epsilon(epsilon)
     given = Inputs(prior, simulator, observed, summary, epsilon, seed)
+    options = Options(distance, standardize, max_simulations, batch_size, progress)
     with open_problem("rejection", given, draws, usual_budget(draws), options) as problem:
         if keep is None:
             found = search(problem, FromPrior(problem.prior), epsilon, draws, ADVICE)

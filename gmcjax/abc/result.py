@@ -71,7 +71,7 @@ class ABCResult(Result):
                 f"epsilon = {epsilon:.3g} is near the summaries' rounding error, "
                 f"{problem.resolution:.3g}. Centre the data, or use `with jax.enable_x64(True)`.",
                 GmcjaxWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
         return cls(
             groups,

@@ -1,13 +1,13 @@
 """Simulate in batches until enough proposals have hit, within the budget."""
 
 import math
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import gammainccinv
 
 from gmcjax.abc.priors import Column, Points, Prior, Values
-from gmcjax.abc.problem import Problem
+from gmcjax.abc.problem import Problem, Tolerance
 from gmcjax.errors import GmcjaxError
 
 FIRST_BATCH = 256
@@ -20,7 +20,7 @@ class Particles(NamedTuple):
     log_weight: Column
     distance: Column
 
-    def take(self, rows: Any) -> "Particles":
+    def take(self, rows: slice | np.ndarray) -> "Particles":
         return Particles(*(part[rows] for part in self))
 
     @property
@@ -66,7 +66,7 @@ class Accepted(NamedTuple):
 
 
 def search(
-    problem: Problem, proposal: Proposal, epsilon: Any, wanted: int, advice: str
+    problem: Problem, proposal: Proposal, epsilon: Tolerance, wanted: int, advice: str
 ) -> Accepted:
     """Return hits whose effective sample size is at least `wanted`."""
     parts: list[Particles] = []
@@ -97,7 +97,9 @@ def search(
     return Accepted(join(parts), problem.simulations - start)
 
 
-def shortfall(problem: Problem, epsilon: Any, found: float, wanted: int, used: int) -> str:
+def shortfall(
+    problem: Problem, epsilon: Tolerance | None, found: float, wanted: int, used: int
+) -> str:
     within = f"within epsilon = {epsilon:.4g}" if isinstance(epsilon, float) else "near enough"
     sentences = [
         f"Only {found:,.0f} of {wanted:,} draws were {within} after {used:,} simulations, so the "

@@ -6,13 +6,15 @@ A simulator may have `many(keys, params)`, a better form of its own `vmap`, and 
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from types import ModuleType
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array, lax
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, PyTree
 
 from gmcjax.abc.keys import USUAL_GENERATOR, Words, key_words, with_best_generator
 from gmcjax.abc.priors import Prior, Values
@@ -31,6 +33,12 @@ MOST_TRIALS = 64  # To learn whether a simulator takes a generator or a key.
 _LAPACK = re.compile(r"= (cholesky|triangular_solve|lu|qr|geqrf|eigh?|svd|schur)\b")
 
 
+class Model(Protocol):
+    """A `CopulaModel`, which this package may not import."""
+
+    def simulator(self, rows: pd.DataFrame, /) -> Simulator: ...
+
+
 class NotCompilable(Exception):
     """A simulator that traces without an error, but would then repeat its noise."""
 
@@ -39,23 +47,23 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
 
 
-def _is_all_nan(data: Any, xp: Any = np, first: int | None = None) -> Any:
+def _is_all_nan(data: PyTree, xp: ModuleType = np, first: int | None = None) -> bool | Array:
     """Tell whether a data set is all NaN, which a summary of ranks or counts would not pass on."""
-    all_nan = True
+    all_nan: bool | Array = True
     for leaf in jax.tree.leaves(data):
         leaf = xp.asarray(leaf).ravel()[:first]
         all_nan &= xp.isnan(leaf).all() if leaf.dtype.kind == "f" and leaf.size else False
     return all_nan
 
 
-def _all_nan_rows(batch: Any) -> Bool[Array, " row"]:
+def _all_nan_rows(batch: PyTree) -> Bool[Array, " row"]:
     # Reading every value can cost as much as simulating it, so the first values are asked first.
     suspects = jax.vmap(lambda data: _is_all_nan(data, jnp, first=1))(batch)
     in_full = jax.vmap(lambda data: _is_all_nan(data, jnp))
-    return lax.cond(suspects.any(), in_full, lambda _: suspects, batch)
+    return lax.cond(jnp.any(suspects), in_full, lambda _: suspects, batch)
 
 
-def _summarise(summary: Summary, data: Any, size: int) -> Float[np.ndarray, " summary"]:
+def _summarise(summary: Summary, data: PyTree, size: int) -> Float[np.ndarray, " summary"]:
     if _is_all_nan(data):
         return np.full(size, np.nan)
     vector = flatten(summary(data))
@@ -103,7 +111,7 @@ class PythonSimulator:
             "function simulator(key, params) that returns one data set."
         ) from errors[1]
 
-    def attach(self, summary: Summary, size: int) -> list[Any]:
+    def attach(self, summary: Summary, size: int) -> list[np.dtype]:
         """Take the summary, and return the types of its parts."""
         self._summarise = partial(_summarise, summary, size=size)
         self._summarise(self.example)
@@ -114,8 +122,8 @@ class PythonSimulator:
     def run(self, values: Values, workers: WorkerPool) -> Summaries:
         return np.array([self._summarise(self._simulate(row)) for row in values])
 
-    def _simulate(self, row: Float[np.ndarray, " value"]) -> Any:
-        source: Any = self._own
+    def _simulate(self, row: Float[np.ndarray, " value"]) -> PyTree:
+        source: np.random.Generator | Array = self._own
         if self._takes_key:
             words = jax.device_put(key_words(self._rng))
             source = jax.random.wrap_key_data(words, impl=USUAL_GENERATOR)
@@ -158,7 +166,7 @@ class JaxSimulator:
             raise NotCompilable("it returns no array")
         self.example = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), self._shapes)
 
-    def attach(self, summary: Summary, size: int) -> list[Any]:
+    def attach(self, summary: Summary, size: int) -> list[np.dtype]:
         """Take the summary, and return the types of its parts."""
         self._python_summary = None
         self._reduce: Summary = lambda data: jax.tree.leaves(summary(data))
@@ -206,12 +214,12 @@ class JaxSimulator:
         summaries[all_nan] = np.nan
         return summaries
 
-    def _loop(self, count: Array, words: Array, params: dict[str, Array]) -> Any:
-        def batch(index: Array) -> Any:
+    def _loop(self, count: Array, words: Array, params: dict[str, Array]) -> PyTree:
+        def batch(index: Array) -> PyTree:
             data = self._simulate(*jax.tree.map(lambda x: x[index], (words, params)))
             return _all_nan_rows(data), jax.vmap(self._reduce)(data)
 
-        def store(index: Array, found: Any) -> Any:
+        def store(index: Array, found: PyTree) -> PyTree:
             return jax.tree.map(lambda old, new: old.at[index].set(new), found, batch(index))
 
         one = np.False_, jax.eval_shape(self._reduce, self._shapes)
@@ -221,7 +229,7 @@ class JaxSimulator:
     def _trace(self, generator: str) -> tuple[Any, Any]:
         # A new function each time, so JAX cannot reuse a trace of a simulator that has changed.
         @jax.jit
-        def simulate(words: Array, params: dict[str, Array]) -> Any:
+        def simulate(words: Array, params: dict[str, Array]) -> PyTree:
             many = getattr(self._simulator, "many", None) or jax.vmap(self._simulator)
             return many(jax.random.wrap_key_data(words, impl=generator), params)
 
@@ -233,7 +241,7 @@ class JaxSimulator:
             self.batch_size = 1
 
 
-def _same(first: Any, second: Any) -> bool:
+def _same(first: Array, second: Array) -> bool:
     if first is second or jnp.issubdtype(first.dtype, jax.dtypes.prng_key):
         return True
     return np.asarray(first).tobytes() == np.asarray(second).tobytes()

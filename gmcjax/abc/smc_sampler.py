@@ -3,26 +3,28 @@
 import math
 import warnings
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from jaxtyping import PyTree
+from numpyro.distributions import Distribution
 
-from gmcjax.abc.problem import Inputs, Problem, open_problem, read_epsilon
+from gmcjax.abc.problem import Distance, Inputs, Options, Problem, open_problem, read_epsilon
 from gmcjax.abc.proposal import Mixture, resample
 from gmcjax.abc.result import ABCResult, as_chains
 from gmcjax.abc.search import Accepted, FromPrior, Particles, Proposal, search
-from gmcjax.abc.simulators import Summary
-from gmcjax.arguments import real_number, whole_number
+from gmcjax.abc.simulators import Model, Simulator, Summary
+from gmcjax.arguments import real_number, refuses_unknown_options, whole_number
 from gmcjax.errors import GmcjaxWarning
 
 MOST_GENERATIONS = 100
 SURPLUS = 2  # Effective particles for each draw, so that resampling seldom repeats one.
 
 
+@refuses_unknown_options
 def smc(
-    prior: Mapping[str, Any],
-    simulator: Any,
-    observed: Any,
+    prior: Mapping[str, Distribution],
+    simulator: Simulator | Model,
+    observed: PyTree,
     summary: Summary | None = None,
     epsilon: float | None = None,
     draws: int = 1000,
@@ -30,21 +32,30 @@ def smc(
     *,
     min_acceptance: float = 0.02,
     particles: int | None = None,
-    **options: Any,
+    distance: Distance = "euclidean",
+    standardize: bool | PyTree = False,
+    max_simulations: int | None = None,
+    batch_size: int | None = None,
+    progress: bool | None = None,
 ) -> ABCResult:
-    """Shrink the tolerance to `epsilon`, or else until under `min_acceptance` of simulations hit.
+    """Sample by sequential Monte Carlo, under a tolerance that shrinks with each generation.
 
-    `prior` maps names to NumPyro distributions. `simulator(key, params)` returns one data set, in
-    JAX, or in NumPy with a `Generator` for the key; a `CopulaModel` works too. `summary(data)`
-    returns the numbers to compare, by default the data. The earlier generations have an effective
-    size of `particles`, and the last of twice `draws`.
-
-    The `options` of all three samplers:
-    - `distance`: "euclidean", "manhattan", "chebyshev", or a function of two summaries.
-    - `standardize`: True divides each summary by its spread under the prior; or give the divisors.
-    - `max_simulations`: the budget. A run that cannot finish within it raises `GmcjaxError`.
-    - `batch_size`: how many data sets are simulated side by side.
-    - `progress`: whether to show a bar; by default in terminals and notebooks.
+    Args:
+        prior: Independent NumPyro distributions, by name.
+        simulator: `simulator(key, params)` returns one data set, in JAX, or in NumPy with a
+            `Generator` for the key. A `CopulaModel` works too.
+        observed: The real data set.
+        summary: Returns the numbers to compare for one data set. By default, the data.
+        epsilon: The last tolerance.
+        draws: How many to return. The last generation's effective size is twice that.
+        seed: None draws a fresh one, which the result records.
+        min_acceptance: Without `epsilon`, stop when a smaller share of simulations is accepted.
+        particles: The effective size of the earlier generations.
+        distance: "euclidean", "manhattan", "chebyshev", or a function of two summaries.
+        standardize: True divides each summary by its spread under the prior; or give the divisors.
+        max_simulations: The budget. A run that cannot finish within it raises `GmcjaxError`.
+        batch_size: How many data sets are simulated side by side.
+        progress: Show a bar. By default only terminals and notebooks get one.
     """
     draws = whole_number("draws", draws)
     epsilon = None if epsilon is None else read_epsilon(epsilon)
@@ -52,6 +63,7 @@ def smc(
     particles = None if particles is None else whole_number("particles", particles, least=50)
     given = Inputs(prior, simulator, observed, summary, epsilon, seed)
     most = max(draws, particles or 1000)
+    options = Options(distance, standardize, max_simulations, batch_size, progress)
     with open_problem("smc", given, 2 * SURPLUS * most, 3000 * most, options) as problem:
         problem.prior.require_density()
         size = particles or 400 + 20 * problem.prior.size
@@ -84,7 +96,7 @@ def _evolve(
                 "particle, so the draws may say little about the data. Give a smaller epsilon, "
                 "narrow the prior, or use a summary that varies more.",
                 GmcjaxWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
         last |= len(history) == MOST_GENERATIONS
         if goal is not None and (last or epsilon <= goal):

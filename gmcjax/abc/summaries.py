@@ -2,21 +2,24 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
-from jaxtyping import Float
+from jax.scipy.stats import rankdata
+from jaxtyping import Float, PyTree
+from numpy.typing import ArrayLike
 
 from gmcjax.arguments import suggest
 from gmcjax.errors import GmcjaxError, GmcjaxWarning, TableError
 from gmcjax.numerics.precision import full_precision
 
 
-def rank_correlations(data: Any) -> Float[Array, " pair"]:
+def rank_correlations(
+    data: Mapping[str, ArrayLike] | pd.DataFrame | ArrayLike,
+) -> Float[Array, " pair"]:
     """Return Spearman's correlation for each pair of columns: (0, 1), (0, 2), ..., (1, 2), ....
 
     `data` is a (row, column) array, or a table, whose columns count in the order of their sorted
@@ -34,26 +37,22 @@ def rank_correlations(data: Any) -> Float[Array, " pair"]:
 @jax.jit
 @full_precision
 def _spearman(columns: Float[Array, "column row"]) -> Float[Array, " pair"]:
-    def centred_ranks(x: Array) -> Array:
-        ordered = jnp.sort(x, stable=False)
-        twice = jnp.searchsorted(ordered, x, "left") + jnp.searchsorted(ordered, x, "right")
-        return jnp.where(jnp.isnan(x), jnp.nan, (twice - len(x)).astype(x.dtype))
-
-    ranks = jax.vmap(centred_ranks)(columns)
+    ranks = rankdata(columns, axis=1) - (columns.shape[1] + 1) / 2
+    ranks = jnp.where(jnp.isnan(columns), jnp.nan, ranks)
     unit = ranks / jnp.linalg.norm(ranks, axis=1, keepdims=True)
     return (unit @ unit.T)[np.triu_indices(len(columns), 1)]
 
 
-def leaves(tree: Any) -> list[np.ndarray]:
+def leaves(tree: PyTree) -> list[np.ndarray]:
     """Return the arrays in an array, or in a tuple, list or dict of them."""
     return [np.asarray(leaf) for leaf in jax.tree.leaves(tree)]
 
 
-def flatten(tree: Any) -> Float[np.ndarray, " summary"]:
+def flatten(tree: PyTree) -> Float[np.ndarray, " summary"]:
     return np.concatenate([np.ravel(leaf) for leaf in leaves(tree)], dtype=float)
 
 
-def conform(observed: Any, example: Any) -> Any:
+def conform(observed: PyTree, example: PyTree) -> PyTree:
     """Put observed data in the container of a simulated `example`, so one summary reads both."""
     if isinstance(example, Mapping | pd.DataFrame) and isinstance(observed, Mapping | pd.DataFrame):
         for name in example:
@@ -68,7 +67,7 @@ def conform(observed: Any, example: Any) -> Any:
     return observed
 
 
-def compare_sizes(observed: Any, example: Any) -> None:
+def compare_sizes(observed: PyTree, example: PyTree) -> None:
     """Warn of simulated data of another size. A lone observed number may be a summary already."""
     real, simulated = ([leaf.shape for leaf in leaves(data)] for data in (observed, example))
     if real != simulated and sum(leaf.size for leaf in leaves(observed)) > 1:
@@ -76,5 +75,5 @@ def compare_sizes(observed: Any, example: Any) -> None:
             f"observed has the shape {real} and the simulated data {simulated}. The posterior's "
             "width follows the simulated size: simulate as many values as were observed.",
             GmcjaxWarning,
-            stacklevel=6,
+            stacklevel=7,
         )

@@ -5,28 +5,29 @@ Densities are with respect to surface measure on the support, as in SciPy's
 """
 
 import math
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, PyTree
 from numpyro.distributions import Distribution, constraints
 
 from gmcjax.errors import GmcjaxError
 from gmcjax.numerics.draws import Key
 from gmcjax.numerics.linalg import apply, diagonal
-from gmcjax.numerics.precision import full_precision, nestable_jit
+from gmcjax.numerics.precision import full_precision, has_tracer, nestable_jit
 from gmcjax.numerics.singular import (
     Matrices,
+    Normals,
+    Numbers,
     Vectors,
     as_array,
     as_matrices,
     check_covariance,
     epsilon,
     factorise,
-    has_tracer,
     is_positive_definite,
     nearest_positive_definite,
     qr,
@@ -244,7 +245,7 @@ def share_covariance(
     return (same * pairs.sum(-1, keepdims=True) - pairs) / n[..., None, None].astype(p.dtype)
 
 
-def _shares(name: str, shares: Any, size: Any) -> tuple[Vectors, Any]:
+def _shares(name: str, shares: ArrayLike, size: ArrayLike) -> tuple[Vectors, Numbers]:
     p, n = as_array(name, shares), as_array("size", size)
     if not p.ndim:
         raise GmcjaxError(f"{name} must be a vector with an entry for each category.")
@@ -259,7 +260,9 @@ def _shares(name: str, shares: Any, size: Any) -> tuple[Vectors, Any]:
     return p / total, n
 
 
-def _moments(loc: Any, covariance_matrix: Any) -> tuple[Vectors, Matrices, tuple[int, ...]]:
+def _moments(
+    loc: ArrayLike, covariance_matrix: ArrayLike
+) -> tuple[Vectors, Matrices, tuple[int, ...]]:
     mean, covariance = as_array("loc", loc), as_matrices("covariance_matrix", covariance_matrix)
     dim = covariance.shape[-1]
     if mean.shape[-1:] not in ((), (1,), (dim,)):
@@ -278,7 +281,9 @@ def _batch_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
         raise GmcjaxError(f"The batch shapes {shapes} do not broadcast. Make them agree.") from None
 
 
-def _constraints(matrix: Any, value: Any, dim: int) -> tuple[Float[Any, "dim constraint"], Any]:
+def _constraints(
+    matrix: ArrayLike, value: ArrayLike | None, dim: int
+) -> tuple[Normals, Numbers | None]:
     """Return A y = b as y @ normals = levels, with orthonormal normals and no redundant rows."""
     a = as_array("constraint_matrix", matrix)
     if a.ndim not in (1, 2) or a.shape[-1] != dim or not a.size:
@@ -309,7 +314,7 @@ def _constraints(matrix: Any, value: Any, dim: int) -> tuple[Float[Any, "dim con
     return right[kept].T, b @ (left[:, kept] / values[kept])
 
 
-def _on_constraints(mean: Vectors, normals: Any, levels: Any) -> Vectors:
+def _on_constraints(mean: Vectors, normals: Normals, levels: Numbers) -> Vectors:
     """Return the mean without its rounding error across the constraints."""
     shift = (levels - mean @ normals) @ normals.T
     missed = abs(shift).max(-1) > slack(epsilon(mean, levels)) * abs(mean).max(-1)
@@ -320,19 +325,19 @@ def _on_constraints(mean: Vectors, normals: Any, levels: Any) -> Vectors:
     )
 
 
-def _event(value: Any, event_shape: tuple[int, ...]) -> Float[Array, "*batch dim"]:
+def _event(value: ArrayLike, event_shape: tuple[int, ...]) -> Float[Array, "*batch dim"]:
     y = jnp.asarray(value) if has_tracer(value) else jax.device_put(np.asarray(value))
     if y.shape[-1:] != event_shape:
         raise GmcjaxError(f"A value needs {event_shape[0]} entries in its last axis: {y.shape}.")
     return y
 
 
-def _common(rank: Any) -> int | None:
+def _common(rank: Numbers) -> int | None:
     return None if has_tracer(rank) or np.unique(rank).size != 1 else int(np.max(rank))
 
 
-def _to_jax(tree: Any) -> Any:
-    def convert(array: Any) -> Array:
+def _to_jax(tree: PyTree) -> PyTree:
+    def convert(array: Numbers) -> Array:
         if has_tracer(array):
             return array.astype(float)
         return jax.device_put(np.asarray(array, jnp.result_type(float)))  # Compiles nothing.

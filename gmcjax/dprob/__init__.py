@@ -6,7 +6,8 @@ The method is Li and Dunson's, "Comparing and weighting imperfect models using D
 
 from gmcjax.dprob.api import compare, fit_reference
 from gmcjax.dprob.comparison import Comparison
+from gmcjax.dprob.ranking import Ranking
 from gmcjax.dprob.reference import Reference
 from gmcjax.dprob.verdict import Verdict
 
-__all__ = ["Comparison", "Reference", "Verdict", "compare", "fit_reference"]
+__all__ = ["Comparison", "Ranking", "Reference", "Verdict", "compare", "fit_reference"]

@@ -1,19 +1,19 @@
 """The entry points. They check all their input before anything is compiled."""
 
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 import pandas as pd
 
-from gmcjax.arguments import real_number
+from gmcjax.arguments import real_number, refuses_unknown_options
 from gmcjax.dprob import frames
 from gmcjax.dprob.candidates import Candidates, Formulas, Subsets
 from gmcjax.dprob.comparison import Comparison
-from gmcjax.dprob.options import read_options
+from gmcjax.dprob.options import LengthScales, read_options
 from gmcjax.dprob.reference import Reference
 from gmcjax.errors import SpecError
 
 
+@refuses_unknown_options
 def compare(
     table: pd.DataFrame,
     response: Hashable,
@@ -23,7 +23,14 @@ def compare(
     center: bool = True,
     g: float | None = None,
     progress: bool | None = None,
-    **options: Any,
+    isotropic: bool = False,
+    a: float = 0.0,
+    b: float = 0.0,
+    jitter: float = 0.0,
+    tau2: float | None = None,
+    lambda2: LengthScales | None = None,
+    starts: int = 3,
+    seed: int | None = None,
 ) -> Comparison:
     """Judge linear models by their divergence from a Gaussian-process reference.
 
@@ -37,7 +44,7 @@ def compare(
         center: Subtract the response's mean, so that its origin does not matter.
         g: Zellner's g for the coefficients. By default their prior is flat.
         progress: Show a bar. By default only terminals and notebooks get one.
-        **options: Those of `fit_reference`.
+        isotropic, a, b, jitter, tau2, lambda2, starts, seed: As for `fit_reference`.
     """
     frames.check_table(table, response)
     candidates: Candidates
@@ -54,12 +61,13 @@ def compare(
                 "see all that the models see: add it, or fix the spelling."
             )
     g = None if g is None else real_number("g", g)
-    settings = read_options(names, center, options)
+    settings = read_options(names, center, isotropic, a, b, jitter, tau2, lambda2, starts, seed)
     rows = frames.read_sample(table, [response, *names])
     candidates.check(rows, response, "The table")
     return Comparison(Reference(rows, response, settings, progress), candidates, g, table.index)
 
 
+@refuses_unknown_options
 def fit_reference(
     table: pd.DataFrame,
     response: Hashable,
@@ -67,14 +75,22 @@ def fit_reference(
     *,
     center: bool = True,
     progress: bool | None = None,
-    **options: Any,
+    isotropic: bool = False,
+    a: float = 0.0,
+    b: float = 0.0,
+    jitter: float = 0.0,
+    tau2: float | None = None,
+    lambda2: LengthScales | None = None,
+    starts: int = 3,
+    seed: int | None = None,
 ) -> Reference:
-    """Fit the Gaussian-process reference alone. The named arguments are those of `compare`.
+    """Fit the Gaussian-process reference alone.
 
-    Options:
-        isotropic: Share one length scale between the predictors. False by default.
+    Args:
+        table, response, predictors, center, progress: As for `compare`.
+        isotropic: Share one length scale between the predictors.
         a, b: The noise variance's inverse-gamma shape and rate, for the reference and for the
-            linear models. Both are 0 by default; b is in the response's squared units.
+            linear models. b is in the response's squared units.
         jitter: An addition to the kernel's diagonal, as a multiple of the noise variance.
         tau2, lambda2: Hyperparameters to use instead of a search. lambda2 is one number, or a
             list or dict with one for each predictor, on a scale where its range is 1.
@@ -83,5 +99,5 @@ def fit_reference(
     """
     frames.check_table(table, response)
     names = frames.choose_predictors(table, response, predictors)
-    settings = read_options(names, center, options)
+    settings = read_options(names, center, isotropic, a, b, jitter, tau2, lambda2, starts, seed)
     return Reference(frames.read_sample(table, [response, *names]), response, settings, progress)

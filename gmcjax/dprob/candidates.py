@@ -1,7 +1,7 @@
 """The models to compare, numbered from 0: all subsets of the predictors, or a list of formulas."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -12,6 +12,7 @@ from gmcjax.arguments import suggest, whole_number
 from gmcjax.dprob import subsets
 from gmcjax.dprob.design import Design, Rows, Vector, columns_in, name_of
 from gmcjax.dprob.divergence import Scorer
+from gmcjax.dprob.frames import as_list
 from gmcjax.dprob.process import Posterior
 from gmcjax.dprob.search import RIVAL
 from gmcjax.errors import GmcjaxError, SpecError
@@ -23,6 +24,7 @@ MOST_FORMULAS = 10_000
 
 Weights = Float[np.ndarray, " model"]
 Numbers = Int[np.ndarray, " chosen"]
+Choice = str | int | Collection[Hashable]
 
 
 class Candidates(ABC):
@@ -48,7 +50,7 @@ class Candidates(ABC):
         """Return, for each of `columns`, the weight of the models that use it."""
 
     @abstractmethod
-    def _find(self, model: Any) -> int | None: ...
+    def _find(self, model: Choice) -> int | None: ...
 
     def doubts(self, rows: Rows, reference: Posterior) -> Iterator[str]:
         """Yield reasons why the reference cannot judge these models."""
@@ -68,7 +70,7 @@ class Candidates(ABC):
         design = self.design(model, rows)
         return design.at(new) @ design.solve(y)
 
-    def find(self, model: Any) -> int:
+    def find(self, model: Choice) -> int:
         if isinstance(model, Integral):
             return whole_number("model", model, least=0, most=self.count - 1)
         if (found := self._find(model)) is None:
@@ -116,7 +118,7 @@ class Subsets(Candidates):
         joined = (low[model % 2**half] + high[model >> half] for model in map(int, models))
         return {"predictors": np.fromiter(joined, object, len(models))}
 
-    def _find(self, model: Any) -> int | None:
+    def _find(self, model: Choice) -> int | None:
         if not isinstance(model, tuple | list | set):
             return None
         for name in model:
@@ -126,9 +128,8 @@ class Subsets(Candidates):
 
 
 class Formulas(Candidates):
-    def __init__(self, texts: Any, response: Hashable, center: bool) -> None:
-        several = isinstance(texts, Iterable) and not isinstance(texts, str)
-        self.texts = list(texts) if several else [texts]
+    def __init__(self, texts: Iterable[str], response: Hashable, center: bool) -> None:
+        self.texts = as_list(texts)
         self.count, self._response = len(self.texts), response
         if not 0 < self.count <= MOST_FORMULAS:
             raise SpecError(f"formulas takes 1 to {MOST_FORMULAS:,} formulas, not {self.count:,}.")
@@ -189,7 +190,7 @@ class Formulas(Candidates):
     def describe(self, models: Numbers) -> dict[str, Any]:
         return super().describe(models) | {"formula": [self.texts[model] for model in models]}
 
-    def _find(self, model: Any) -> int | None:
+    def _find(self, model: Choice) -> int | None:
         if isinstance(model, str) and ("~" in model or model in self.texts):
             return self._numbers.get(_key(self._parse(model)))
         if not isinstance(model, tuple | list | set):
@@ -197,7 +198,7 @@ class Formulas(Candidates):
         found = [k for k in range(self.count) if set(self.predictors(k)) == set(model)]
         return found[0] if len(found) == 1 else None
 
-    def _parse(self, text: Any) -> tuple[Term, ...]:
+    def _parse(self, text: object) -> tuple[Term, ...]:
         if not isinstance(text, str):
             raise SpecError(f"A formula is text such as 'y ~ a + log(b)', not {text!r}.")
         where, response = f"Formula {text!r}", self._response

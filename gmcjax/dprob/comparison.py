@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gmcjax.arguments import listing, resolve_seed
+from gmcjax.arguments import listing, refuses_unknown_options, resolve_seed
 from gmcjax.dprob import frames
-from gmcjax.dprob.candidates import Candidates, Formulas, Subsets
+from gmcjax.dprob.candidates import Candidates, Choice, Formulas, Subsets
 from gmcjax.dprob.design import Rows, Vector, check_varies, columns_in
 from gmcjax.dprob.divergence import Scorer
+from gmcjax.dprob.frames import Training
 from gmcjax.dprob.options import Options
 from gmcjax.dprob.ranking import Ranking, place_of
 from gmcjax.dprob.reference import Reference
@@ -37,7 +38,7 @@ class Comparison(Ranking):
             reference.response, reference.predictors, g, notes, candidates, kl, len(index)
         )
         for doubt in self._doubts:
-            warnings.warn(doubt, GmcjaxWarning, stacklevel=3)
+            warnings.warn(doubt, GmcjaxWarning, stacklevel=4)
 
     def verdict(self) -> Verdict:
         """Say whether any model fits. The answer has `.ok` and `.grade`, and prints as text."""
@@ -50,11 +51,14 @@ class Comparison(Ranking):
         score = -rows * float(self._kl[1, model])
         return judge_fit(self.reference, name, score, rivals, self._doubts)
 
-    def predict(self, new: pd.DataFrame, model: Any = "average", kind: int = 1) -> pd.Series:
+    def predict(self, new: pd.DataFrame, model: Choice = "average", kind: int = 1) -> pd.Series:
         """Predict the response's mean at new rows. `.reference.predict` adds uncertainty.
 
-        `model` is "average", which weights all models by their conditional D-probabilities;
-        "best"; "reference"; or one model's number, tuple of predictors or formula.
+        Args:
+            new: The rows.
+            model: "average", which weights all models by their conditional D-probabilities;
+                "best"; "reference"; or one model's number, tuple of predictors or formula.
+            kind: The type of divergence that ranks and weights the models, 1 or 2.
         """
         place, word = place_of(kind), model if isinstance(model, str) else None
         if word == "reference":
@@ -66,15 +70,20 @@ class Comparison(Ranking):
             mean = self._one(frames.read_rows(new, columns_in(self._candidates.terms(one))), one)
         return pd.Series(mean, new.index, name=self.response)
 
+    @refuses_unknown_options
     def holdout(
-        self, train: Any = 0.5, *, seed: int | None = None, progress: bool | None = None
+        self, train: Training = 0.5, *, seed: int | None = None, progress: bool | None = None
     ) -> pd.DataFrame:
         """Refit on some rows, and return root mean squared errors on the others.
 
-        `train` is a share of the rows to draw, a boolean mask, an Index of row labels, or
-        positions. Under `rmse`, the best models and the weights come from the training rows.
-        Under `rmse_preselected` they are this comparison's, which has seen the test rows.
-        The answer's `.attrs` has the `seed` and the positions of the `train` rows.
+        Args:
+            train: A share of the rows to draw, a mask, an Index of row labels, or positions.
+            seed: Draws those rows. The answer's `.attrs` has it, and the `train` positions.
+            progress: Show a bar. By default only terminals and notebooks get one.
+
+        Returns:
+            A row for each method. Under `rmse`, the best models and the weights come from the
+            training rows. Under `rmse_preselected` they are this comparison's, from all rows.
         """
         seed = resolve_seed(seed)
         inside, outside = frames.split(self._index, train, seed)

@@ -2,11 +2,12 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from numbers import Real
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Int
+from numpy.typing import ArrayLike
 
 from gmcjax.arguments import real_number
 from gmcjax.dprob.design import Rows, check_varies
@@ -16,9 +17,10 @@ from gmcjax.tables.codec.numeric import find_columns, read_numbers
 
 LEAST_ROWS, MOST_ROWS = 4, 5000
 MOST_PREDICTORS = 200
+Training: TypeAlias = float | ArrayLike | pd.Index | pd.Series
 
 
-def check_table(table: Any, response: Any) -> None:
+def check_table(table: pd.DataFrame, response: Hashable) -> None:
     """Refuse a table of the wrong type or size, or without the response, before reading it."""
     find_columns(table, [response])
     if not LEAST_ROWS <= (rows := len(table)) <= MOST_ROWS:
@@ -30,11 +32,12 @@ def check_table(table: Any, response: Any) -> None:
     check_memory(8 * 8 * rows**2, f"A reference on {rows:,} rows", "Use a sample of the rows.")
 
 
-def choose_predictors(table: pd.DataFrame, response: Hashable, predictors: Any) -> list[Hashable]:
+def choose_predictors(
+    table: pd.DataFrame, response: Hashable, predictors: object
+) -> list[Hashable]:
     if predictors is None:
         predictors = [name for name in table.columns if name != response]
-    several = isinstance(predictors, Iterable) and not isinstance(predictors, str)
-    names = list(predictors) if several else [predictors]
+    names = as_list(predictors)
     if not 0 < len(names) <= MOST_PREDICTORS:
         raise TableError(
             f"The reference takes 1 to {MOST_PREDICTORS} predictors, not {len(names):,}. "
@@ -48,6 +51,11 @@ def choose_predictors(table: pd.DataFrame, response: Hashable, predictors: Any) 
     return names
 
 
+def as_list(value: object) -> list:
+    """Let one name or formula stand for a list of it."""
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
 def read_sample(table: pd.DataFrame, names: list[Hashable]) -> Rows:
     """Return columns to fit to, none of them constant."""
     rows = read_rows(table, names, "The table")
@@ -56,12 +64,12 @@ def read_sample(table: pd.DataFrame, names: list[Hashable]) -> Rows:
     return rows
 
 
-def read_rows(table: Any, names: Sequence[Hashable], role: str = "The new table") -> Rows:
+def read_rows(table: pd.DataFrame, names: Sequence[Hashable], role: str = "The new table") -> Rows:
     return Rows(read_numbers(table, names, role, codes=False), len(table))
 
 
 def split(
-    index: pd.Index, train: Any, seed: int
+    index: pd.Index, train: Training, seed: int
 ) -> tuple[Int[np.ndarray, " train"], Int[np.ndarray, " test"]]:
     """Return the positions of the training rows and of the others."""
     count = len(index)

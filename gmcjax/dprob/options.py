@@ -4,15 +4,13 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from gmcjax.arguments import check_options, listing, real_number, resolve_seed, whole_number
+from gmcjax.arguments import flag, listing, real_number, resolve_seed, whole_number
 from gmcjax.dprob.process import Logs
 from gmcjax.errors import GmcjaxError
 
-DEFAULTS = {
-    **{"isotropic": False, "a": 0.0, "b": 0.0, "jitter": 0.0},
-    **{"tau2": None, "lambda2": None, "starts": 3, "seed": None},
-}
+LengthScales = float | Sequence[float] | Mapping[Any, float]
 MOST_STARTS = 1000
 MOST_TAU2 = 1e12  # Rounding in K is then a ten-thousandth of the noise.
 
@@ -28,33 +26,41 @@ class Options(NamedTuple):
     seed: int
 
 
-def read_options(predictors: Sequence[Hashable], center: Any, stated: Mapping[str, Any]) -> Options:
-    check_options(
-        "gx.dprob", stated, DEFAULTS, ("center", "formulas", "g", "predictors", "progress")
-    )
-    chosen: dict[str, Any] = {**DEFAULTS, **stated}
-    isotropic = _flag("isotropic", chosen["isotropic"])
-    given = _given(predictors, chosen["tau2"], chosen["lambda2"])
-    if isotropic and given is not None and len(set(given[1:])) > 1:
+def read_options(
+    predictors: Sequence[Hashable],
+    center: bool,
+    isotropic: bool,
+    a: float,
+    b: float,
+    jitter: float,
+    tau2: float | None,
+    lambda2: LengthScales | None,
+    starts: int,
+    seed: int | None,
+) -> Options:
+    given = _given(predictors, tau2, lambda2)
+    if flag("isotropic", isotropic) and given is not None and len(set(given[1:])) > 1:
         raise GmcjaxError("isotropic=True shares one length scale. Give lambda2 as one number.")
-    a, b, jitter = (real_number(name, chosen[name], ends="[)") for name in ("a", "b", "jitter"))
-    starts = whole_number("starts", chosen["starts"], most=MOST_STARTS)
-    seed = resolve_seed(chosen["seed"])
-    return Options(_flag("center", center), isotropic, a, b, jitter, given, starts, seed)
+    return Options(
+        center=flag("center", center),
+        isotropic=bool(isotropic),
+        a=real_number("a", a, ends="[)"),
+        b=real_number("b", b, ends="[)"),
+        jitter=real_number("jitter", jitter, ends="[)"),
+        given=given,
+        starts=whole_number("starts", starts, most=MOST_STARTS),
+        seed=resolve_seed(seed),
+    )
 
 
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise GmcjaxError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
-
-
-def _given(predictors: Sequence[Hashable], tau2: Any, lambda2: Any) -> Logs | None:
+def _given(
+    predictors: Sequence[Hashable], tau2: float | None, lambda2: LengthScales | None
+) -> Logs | None:
     if tau2 is None and lambda2 is None:
         return None
     if tau2 is None or lambda2 is None:
         raise GmcjaxError("Give both tau2 and lambda2, or neither to have them fitted.")
-    if hasattr(lambda2, "keys"):
+    if isinstance(lambda2, Mapping | pd.Series):
         scales = dict(lambda2)
     else:
         values = list(lambda2) if np.iterable(lambda2) else [lambda2] * len(predictors)

@@ -12,7 +12,8 @@ from scipy.special import softmax
 
 from gmcjax.arguments import whole_number
 from gmcjax.atomic import PathLike
-from gmcjax.dprob.candidates import Candidates, Formulas, Numbers
+from gmcjax.dprob.candidates import Candidates, Choice, Formulas, Numbers
+from gmcjax.dprob.frames import Training
 from gmcjax.dprob.verdict import Verdict
 from gmcjax.errors import GmcjaxError
 from gmcjax.inference.storage import Saved, as_dataset, write_fit
@@ -78,11 +79,11 @@ class Ranking:
             groups["table"] = as_dataset(arrays)
         write_fit(path, Saved("dprob", settings, groups))
 
-    def predict(self, new: pd.DataFrame, model: Any = "average", kind: int = 1) -> pd.Series:
+    def predict(self, new: pd.DataFrame, model: Choice = "average", kind: int = 1) -> pd.Series:
         raise _no_rows("predict")
 
     def holdout(
-        self, train: Any = 0.5, *, seed: int | None = None, progress: bool | None = None
+        self, train: Training = 0.5, *, seed: int | None = None, progress: bool | None = None
     ) -> pd.DataFrame:
         raise _no_rows("refit")
 

@@ -78,7 +78,7 @@ class Reference:
         self.doubts = tuple(self._doubts())
         self.notes = (*self.doubts, *self._disagreement())
         for doubt in self.doubts:
-            warnings.warn(doubt, GmcjaxWarning, stacklevel=3)
+            warnings.warn(doubt, GmcjaxWarning, stacklevel=4)
 
     @property
     def hyperparameters(self) -> dict[str, Any]:

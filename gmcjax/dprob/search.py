@@ -1,11 +1,11 @@
 """The search for the reference's hyperparameters, from several starts."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.optimize import minimize
+from scipy.optimize import OptimizeResult, minimize
 
 from gmcjax.dprob.process import Logs, Problem, interpolates, objective
 from gmcjax.parallel import WorkerPool
@@ -88,7 +88,7 @@ def _descend(
             return 1.0, np.zeros_like(point)
         return (value - first) / unit, slope / unit
 
-    def stop_when_level(intermediate_result: Any) -> None:
+    def stop_when_level(intermediate_result: OptimizeResult) -> None:
         path.append(intermediate_result.fun * unit)
         if len(path) > PATIENCE and path[-1 - PATIENCE] - path[-1] < tolerance:
             raise StopIteration

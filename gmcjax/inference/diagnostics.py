@@ -6,7 +6,7 @@ them and must run where ArviZ is not installed.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,9 @@ from scipy.special import ndtri
 
 from gmcjax.arguments import listing
 from gmcjax.errors import GmcjaxError
+
+if TYPE_CHECKING:
+    from numpyro.infer import MCMC
 
 Chains = Float[np.ndarray, "quantity chain draw"]
 FEWEST_DRAWS = 8
@@ -74,7 +77,14 @@ def judge(
     max_r_hat: float = 1.01,
     min_ess: float = 400,
 ) -> Diagnosis:
-    """Judge named quantities. One that never moves is stuck: leave true constants out."""
+    """Return a verdict on named quantities.
+
+    Args:
+        draws: The quantities. One that never moves counts as stuck, so leave true constants out.
+        remedy: The advice to print if the verdict is bad.
+        max_r_hat: The largest rank R-hat that passes.
+        min_ess: The smallest bulk effective sample size that passes.
+    """
     table = pd.DataFrame({"r_hat": np.nan, "ess": np.nan}, index=pd.Index(list(draws)))
     if not draws:
         return Diagnosis(table, ("The trace holds no quantity to judge by.",), remedy)
@@ -145,7 +155,7 @@ def _r_hat(chains: Chains) -> Float[np.ndarray, " quantity"]:
         return np.sqrt(1 - 1 / chains.shape[2] + between / within)
 
 
-def check_rhat(mcmc: Any) -> float:
+def check_rhat(mcmc: "MCMC") -> float:
     """Return the largest unsplit R-hat of a NumPyro `MCMC`'s sites, as frugalCopyla does.
 
     A site that never moves, such as a constant correlation, is passed over unless it is a quantile.
@@ -158,7 +168,7 @@ def check_rhat(mcmc: Any) -> float:
     return float(np.max([_r_hat(chains).max() for chains in flat]))
 
 
-def check_ess(mcmc: Any) -> float:
+def check_ess(mcmc: "MCMC") -> float:
     """Return the smallest effective sample size of a NumPyro `MCMC`'s quantile sites, q_*."""
     from numpyro.diagnostics import effective_sample_size
 

@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, PyTree
+from numpy.typing import ArrayLike
 from scipy.special import chdtri, fdtri, logit
 
 from gmcjax.arguments import real_number
 from gmcjax.errors import GmcjaxError
+from gmcjax.inference.results import Draws, Result, Trace
 
 Chains = Float[np.ndarray, "variable chain draw"]
 Factors = Float[np.ndarray, " variable"]
+Sample: TypeAlias = "Result | Trace | Mapping[str, ArrayLike] | ArrayLike"
 CHI_SQUARE_FROM = 4e5  # Beyond these degrees of freedom, R takes the F quantile at its limit.
 
 
@@ -34,7 +37,7 @@ class GelmanRubin:
 
 
 def gelman_rubin(
-    draws: Any,
+    draws: Sample,
     confidence: float = 0.95,
     transform: bool = False,
     autoburnin: bool = True,
@@ -42,11 +45,15 @@ def gelman_rubin(
     *,
     brooks_gelman: bool = False,
 ) -> GelmanRubin:
-    """Compare the chains of a result, a trace, a (chain, draw, ...) array or a dict of such arrays.
+    """Compare the variance between chains with that within them.
 
-    `autoburnin` keeps the second half of each chain. `transform` takes logits of variables within
-    (0, 1), and logs of other positive ones. The multivariate factor has coda's 1 + 1/variables, or
-    with `brooks_gelman` their paper's 1 + 1/chains. It is NaN if the variables are collinear.
+    Args:
+        draws: A result, a trace, a (chain, draw, ...) array, or a dict of such arrays.
+        confidence: The level of the upper limit.
+        transform: Take logits of variables within (0, 1), and logs of other positive ones.
+        autoburnin: Keep only the second half of each chain.
+        multivariate: Compute the joint factor, which is NaN if the variables are collinear.
+        brooks_gelman: In it, use their paper's 1 + 1/chains where coda has 1 + 1/variables.
     """
     confidence = real_number("confidence", confidence, high=1)
     named = _scalars(draws)
@@ -67,23 +74,8 @@ def gelman_rubin(
     return GelmanRubin(pd.DataFrame({"point": point, "upper": upper}, index=list(named)), joint)
 
 
-def _scalars(draws: Any) -> dict[str, Float[np.ndarray, "chain draw"]]:
-    from gmcjax.inference.results import Draws, Result
-
-    if isinstance(draws, Result):
-        group = draws.groups["posterior"]
-    else:
-        if isinstance(draws, Mapping) and hasattr(draws.get("posterior"), "data_vars"):
-            draws = draws["posterior"]
-        elif hasattr(draws, "dims") and not isinstance(draws, Mapping):
-            draws = draws.to_dataset(name=draws.name or "x")
-        if hasattr(draws, "data_vars"):
-            if not all({"chain", "draw"} <= set(a.dims) for a in draws.data_vars.values()):
-                raise GmcjaxError("draws needs the dimensions 'chain' and 'draw'. Pass a trace.")
-            data = draws.to_dataset() if hasattr(draws, "children") else draws
-            group = Draws.from_dataset(data.transpose("chain", "draw", ...))
-        else:
-            group = Draws(draws if isinstance(draws, Mapping) else {"x": draws})
+def _scalars(draws: Sample) -> dict[str, Float[np.ndarray, "chain draw"]]:
+    group = _posterior(draws)
     arrays = {name: _numbers(name, array) for name, array in group.values.items()}
     if len(shapes := {array.shape[:2] for array in arrays.values()}) != 1:
         raise GmcjaxError(
@@ -94,7 +86,22 @@ def _scalars(draws: Any) -> dict[str, Float[np.ndarray, "chain draw"]]:
     return Draws(arrays, {**dims, **group.dims}, group.coords).scalars()
 
 
-def _numbers(name: str, given: Any) -> Float[np.ndarray, "chain draw *shape"]:
+def _posterior(draws: PyTree) -> Draws:
+    if isinstance(draws, Result):
+        return draws.groups["posterior"]
+    if isinstance(draws, Mapping) and hasattr(draws.get("posterior"), "data_vars"):
+        draws = draws["posterior"]
+    elif hasattr(draws, "dims") and not isinstance(draws, Mapping):
+        draws = draws.to_dataset(name=draws.name or "x")
+    if not hasattr(draws, "data_vars"):
+        return Draws(draws if isinstance(draws, Mapping) else {"x": draws})
+    if not all({"chain", "draw"} <= set(a.dims) for a in draws.data_vars.values()):
+        raise GmcjaxError("draws needs the dimensions 'chain' and 'draw'. Pass a trace.")
+    data = draws.to_dataset() if hasattr(draws, "children") else draws
+    return Draws.from_dataset(data.transpose("chain", "draw", ...))
+
+
+def _numbers(name: str, given: object) -> Float[np.ndarray, "chain draw *shape"]:
     remedy = "Pass a trace, or a dict of (chain, draw) arrays with chains of equal length."
     if isinstance(given, pd.DataFrame):
         raise GmcjaxError(f"draws: a DataFrame does not say which draws form a chain. {remedy}")

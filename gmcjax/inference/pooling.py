@@ -5,11 +5,12 @@ or Series. A variance may be a covariance matrix.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 from scipy import special
 
 from gmcjax.arguments import check_prob, listing, suggest
@@ -17,6 +18,7 @@ from gmcjax.errors import GmcjaxError
 from gmcjax.inference.statsmodels_results import Estimates, read_fitted
 
 Terms = Float[np.ndarray, " term"]
+Degrees = TypeVar("Degrees", float, Terms)
 
 
 class JointTest(NamedTuple):
@@ -37,19 +39,25 @@ class _Analysis(NamedTuple):
 
 
 def pool(
-    results: Iterable[Any],
-    variances: Iterable[Any] | None = None,
+    results: Iterable[object],
+    variances: Iterable[object] | None = None,
     *,
     synthetic: bool = False,
     df_complete: float | None = None,
     prob: float = 0.95,
 ) -> pd.DataFrame:
-    """Pool by Rubin's rules: a row for each term, with estimate, se, df, low, high, p and fmi.
+    """Pool by Rubin's rules.
 
-    `results` holds an analysis of each table, or its estimates if `variances` are given apart.
-    `df_complete` is the degrees of freedom that the analysis would have with no gaps, for Barnard
-    and Rubin's (1999) correction: by default each term's in its model, and infinite for pairs.
-    `synthetic=True` is for analyses of synthetic tables, whose `fmi` is undefined.
+    Args:
+        results: An analysis of each table, or only its estimates if `variances` are given.
+        variances: The estimates' variances, for each table.
+        synthetic: Use the rules for synthetic tables, whose `fmi` is undefined.
+        df_complete: The degrees of freedom with no missing values, for Barnard and Rubin's (1999)
+            correction. By default each term's in its model, and infinite for pairs.
+        prob: The interval's probability.
+
+    Returns:
+        A row for each term, with estimate, se, df, low, high, p and fmi.
     """
     check_prob(prob)
     analyses = _analyses(results, variances)
@@ -88,12 +96,14 @@ def _synthetic_rule(within: Terms, between: Terms, m: int) -> tuple[Terms, Terms
 
 
 def d1(
-    results: Iterable[Any], terms: Sequence[Hashable], *, df_complete: float | None = None
+    results: Iterable[object], terms: Sequence[Hashable], *, df_complete: float | None = None
 ) -> JointTest:
     """Test that all of `terms` are zero: the D1 of Li, Raghunathan and Rubin (1991).
 
-    With several outcomes, a term is (outcome, name), or a name alone for that of every outcome.
-    The degrees of freedom are Reiter's (2007) where `df_complete` is finite, as for `pool`.
+    Args:
+        results: An analysis of each table, with its covariance matrix.
+        terms: Names. With several outcomes, (outcome, name), or a name alone for all of them.
+        df_complete: As for `pool`. If it is finite, the degrees of freedom are Reiter's (2007).
     """
     analyses = _analyses(results, None)
     names = analyses[0].estimate.index
@@ -116,7 +126,7 @@ def d1(
     return JointTest(float(statistic), k, float(df), float(p), float(riv))
 
 
-def _positions(terms: Any, names: pd.Index) -> list[int]:
+def _positions(terms: Sequence[Hashable], names: pd.Index) -> list[int]:
     labels = list(names)
     alone = isinstance(terms, str) or (isinstance(terms, tuple) and terms in labels)
     bare = list(names.get_level_values(-1))
@@ -151,7 +161,7 @@ def _joint_df(riv: float, k: int, m: int, df_complete: float) -> float:
     return 4 + 1 / (1 / c2 + a**2 * series / (t - 4))
 
 
-def _shrunk(df: Any) -> Any:
+def _shrunk(df: Degrees) -> Degrees:
     return df * (df + 1) / (df + 3)
 
 
@@ -166,7 +176,7 @@ def _df_complete(analyses: list[_Analysis], stated: float | None) -> Terms:
     return df
 
 
-def _analyses(results: Iterable[Any], variances: Iterable[Any] | None) -> list[_Analysis]:
+def _analyses(results: Iterable[object], variances: Iterable[object] | None) -> list[_Analysis]:
     """Read the results, with their terms checked and put in one order."""
     results = _rows(results)
     if variances is not None:
@@ -192,14 +202,14 @@ def _analyses(results: Iterable[Any], variances: Iterable[Any] | None) -> list[_
     return analyses
 
 
-def _rows(items: Iterable[Any]) -> list[Any]:
+def _rows(items: Iterable[object]) -> list[object]:
     return [row for _, row in items.iterrows()] if isinstance(items, pd.DataFrame) else list(items)
 
 
-def _read(where: str, result: Any) -> _Analysis:
-    is_pair = isinstance(result, tuple | list) and len(result) == 2
+def _read(where: str, result: object) -> _Analysis:
     # A test's (statistic, pvalue) and a record of (params, bse) only look like pairs.
-    if is_pair and not hasattr(result, "pvalue") and not hasattr(result, "bse"):
+    is_record = hasattr(result, "pvalue") or hasattr(result, "bse")
+    if isinstance(result, tuple | list) and len(result) == 2 and not is_record:
         values, spread, df = Estimates(*result)
     else:
         values, spread, df = read_fitted(where, result)
@@ -227,7 +237,7 @@ def _read(where: str, result: Any) -> _Analysis:
     return _Analysis(estimate, variance, covariance, np.full(len(names), df, float))
 
 
-def _flat(values: Any) -> pd.Series:
+def _flat(values: ArrayLike) -> pd.Series:
     if isinstance(values, dict | pd.Series):
         return pd.Series(values, dtype=float)
     if np.ndim(values) == 2:

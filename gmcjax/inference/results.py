@@ -1,10 +1,10 @@
 """What every sampler's result shares: a trace, a summary and a verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,10 @@ from gmcjax.inference.diagnostics import Diagnosis, judge
 from gmcjax.inference.storage import Saved, write_fit
 
 if TYPE_CHECKING:
+    import arviz as az
     import xarray as xr
+
+Trace: TypeAlias = "az.InferenceData | xr.DataTree"  # In ArviZ 0.x and 1.x.
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,7 @@ class Draws:
         )
 
 
-def to_trace(groups: Mapping[str, Draws], seed: int) -> Any:
-    """Return the installed ArviZ's container: `InferenceData` in 0.x, a `DataTree` in 1.x."""
+def to_trace(groups: Mapping[str, Draws], seed: int) -> Trace:
     import arviz as az
     import xarray as xr
 
@@ -68,7 +70,9 @@ def to_trace(groups: Mapping[str, Draws], seed: int) -> Any:
     return xr.DataTree.from_dict(data)
 
 
-def write_groups(path: PathLike, method: str, groups: Mapping[str, Draws], **settings: Any) -> None:
+def write_groups(
+    path: PathLike, method: str, groups: Mapping[str, Draws], **settings: object
+) -> None:
     """Save draws, with `settings` that JSON can hold, for `gmcjax.load` to hand to `method`."""
     datasets = {name: group.to_dataset() for name, group in groups.items()}
     write_fit(path, Saved(method, settings, datasets))
@@ -86,15 +90,45 @@ class Result:
         self.seed = seed
 
     @cached_property
-    def trace(self) -> Any:
+    def trace(self) -> Trace:
         """The draws in the installed ArviZ's own container."""
         return to_trace(self.groups, self.seed)
 
-    def summary(self, **options: Any) -> pd.DataFrame:
-        """Return `arviz.summary` of the trace, which takes the `options`."""
+    def summary(
+        self,
+        *,
+        var_names: str | list[str] | None = None,
+        filter_vars: Literal["like", "regex"] | None = None,
+        group: str | None = None,
+        coords: Mapping[str, object] | None = None,
+        kind: str | None = None,
+        fmt: Literal["wide", "long"] | None = None,
+        round_to: int | str | None = None,
+        skipna: bool | None = None,
+        ci_prob: float | None = None,
+        ci_kind: Literal["eti", "hdi"] | None = None,
+        hdi_prob: float | None = None,
+        stat_focus: Literal["mean", "median"] | None = None,
+        stat_funcs: Mapping[str, Callable[[np.ndarray], float]] | None = None,
+        extend: bool | None = None,
+    ) -> pd.DataFrame:
+        """Return `arviz.summary` of the trace. An option left at None has ArviZ's default.
+
+        Args:
+            var_names, filter_vars: The variables to show, and how to match their names.
+            group, coords: The trace's group, and the labels to keep along its dimensions.
+            kind: "stats", "diagnostics" or "all".
+            fmt: "wide" gives a row for each quantity, and "long" a column.
+            round_to: The digits to keep, or "none".
+            skipna: Ignore draws that are NaN.
+            ci_prob, ci_kind: The interval's probability and kind, in ArviZ 1.x.
+            hdi_prob, stat_focus: The interval's probability and the centre, in ArviZ 0.x.
+            stat_funcs, extend: Your own statistics, and whether to keep the usual ones, in 0.x.
+        """
+        stated = {k: v for k, v in locals().items() if k != "self" and v is not None}
         import arviz as az
 
-        return az.summary(self.trace, **options)
+        return az.summary(self.trace, **stated)
 
     def diagnose(self) -> Diagnosis:
         """Judge convergence. The answer has `.ok`, and prints as a verdict with a remedy."""

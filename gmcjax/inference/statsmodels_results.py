@@ -4,16 +4,22 @@ The result classes of statsmodels share attribute names but not their meaning, s
 here only once checked. They are known by name, and statsmodels is never imported.
 """
 
+from __future__ import annotations
+
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from gmcjax.errors import GmcjaxError
 from gmcjax.inference.satterthwaite import Group, satterthwaite
+
+if TYPE_CHECKING:
+    from statsmodels.base.model import Model, Results  # type: ignore[import-untyped]
 
 REMEDY = "Give a pair (estimate, variance) instead, where variance = se ** 2."
 
@@ -24,8 +30,8 @@ class Estimates(NamedTuple):
     df: float | Float[np.ndarray, " term"] = np.inf
 
 
-def read_fitted(where: str, result: Any) -> Estimates:
-    """Read a result of statsmodels, a subclass or wrapper of one, or another `params` and `bse`."""
+def read_fitted(where: str, result: object) -> Estimates:
+    """Read a result of statsmodels, or a subclass or wrapper of one."""
     fit = _unwrapped(result)
     kinds = _statsmodels_classes(fit)
     refusal = f"{where} is a {type(fit).__name__}"
@@ -40,7 +46,7 @@ def read_fitted(where: str, result: Any) -> Estimates:
     raise GmcjaxError(f"{refusal}, which cannot be pooled. {REMEDY}")
 
 
-def _unwrapped(result: Any) -> Any:
+def _unwrapped(result: object) -> Results:
     """Return the result inside a wrapper, unless the wrapper shows other numbers."""
     inner = getattr(result, "_results", result)
     unchanged = inner is result or all(
@@ -50,11 +56,11 @@ def _unwrapped(result: Any) -> Any:
     return inner if unchanged else result
 
 
-def _statsmodels_classes(value: Any) -> list[str]:
+def _statsmodels_classes(value: object) -> list[str]:
     return [k.__name__ for k in type(value).__mro__ if k.__module__.startswith("statsmodels.")]
 
 
-def _is_penalised(fit: Any, kinds: list[str]) -> bool:
+def _is_penalised(fit: Results, kinds: list[str]) -> bool:
     model = getattr(fit, "model", None)
     return (
         kinds[0].startswith(("L1", "Regularized"))
@@ -68,14 +74,14 @@ def _is_penalised(fit: Any, kinds: list[str]) -> bool:
     )
 
 
-def _terms(fit: Any, values: Any) -> pd.Series:
+def _terms(fit: Results, values: ArrayLike) -> pd.Series:
     """Name the terms, which some classes do only in their summary. Plain arrays get positions."""
     data = fit.model.data
     named = "PandasData" in _statsmodels_classes(data)
     return pd.Series(np.asarray(values), index=data.param_names if named else None)
 
 
-def _spread(fit: Any) -> np.ndarray:
+def _spread(fit: Results) -> np.ndarray:
     """Return the covariance, or the variances alone if a user's class has its own `bse`."""
     variance = np.ravel(pd.Series(fit.bse) if isinstance(fit.bse, dict) else fit.bse, "F") ** 2
     if not hasattr(fit, "cov_params") or np.isnan(variance).any():
@@ -85,7 +91,7 @@ def _spread(fit: Any) -> np.ndarray:
     return covariance if square and np.allclose(np.diag(covariance), variance, atol=0) else variance
 
 
-def _residual_df(fit: Any) -> float:
+def _residual_df(fit: Results) -> float:
     """With clustered errors, the clusters and not the rows set the degrees of freedom."""
     if (df := getattr(fit, "df_resid_inference", None)) is not None:
         return df
@@ -94,23 +100,25 @@ def _residual_df(fit: Any) -> float:
     return getattr(fit, "df_resid", np.inf)
 
 
-def _regression(df: Callable[[Any], float]) -> Callable[[Any], Estimates]:
+def _regression(df: Callable[[Results], float]) -> Callable[[Results], Estimates]:
     return lambda fit: Estimates(_terms(fit, fit.params), _spread(fit), df(fit))
 
 
-def _cox_df(fit: Any) -> float:
+def _cox_df(fit: Results) -> float:
     events = sum(len(rows) for stratum in fit.model.surv.ufailt_ix for rows in stratum)
     groups = getattr(fit, "groups", fit.model.groups)
     clusters = np.inf if groups is None else len(pd.unique(groups))
     return min(events - len(fit.params), clusters - 1)
 
 
-def _conditional_df(fit: Any) -> float:
+def _conditional_df(fit: Results) -> float:
     """Each group whose outcome varies spends a row on its own intercept."""
     return fit.model.nobs - fit.model._n_groups - np.size(fit.params)
 
 
-def _equations(fit: Any, outcomes: Any, terms: Any, by_term: bool, df: float) -> Estimates:
+def _equations(
+    fit: Results, outcomes: Sequence, terms: Sequence, by_term: bool, df: float
+) -> Estimates:
     """Read a column of coefficients for each outcome. The covariance may run `by_term` instead."""
     params = np.asarray(fit.params)
     at = np.arange(params.size).reshape(params.shape, order="C" if by_term else "F").ravel("F")
@@ -121,7 +129,7 @@ def _equations(fit: Any, outcomes: Any, terms: Any, by_term: bool, df: float) ->
     return Estimates(pd.Series(params.ravel("F"), names), covariance, df)
 
 
-def _multinomial(fit: Any) -> Estimates:
+def _multinomial(fit: Results) -> Estimates:
     labels: list[Any] = [str(label) for label in fit.model._ynames_map.values()]
     # statsmodels has turned numbers into text.
     if all(re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", text) for text in labels):
@@ -131,7 +139,7 @@ def _multinomial(fit: Any) -> Estimates:
     return _equations(fit, labels[1:], fit.model.exog_names, conditional, df)
 
 
-def _multivariate(fit: Any) -> Estimates:
+def _multivariate(fit: Results) -> Estimates:
     by_term = "VARResults" in _statsmodels_classes(fit)
     named = "PandasData" in _statsmodels_classes(fit.model.data)
     outcomes = fit.model.endog_names if named else range(np.shape(fit.params)[1])
@@ -139,7 +147,7 @@ def _multivariate(fit: Any) -> Estimates:
     return _equations(fit, outcomes, terms, by_term, fit.df_resid)
 
 
-def _mixed(fit: Any) -> Estimates:
+def _mixed(fit: Results) -> Estimates:
     """`params` has the variance components as ratios to the residual variance.
 
     Nor will the summary's standard errors of them do: those are in the outcome's units, not their
@@ -167,13 +175,13 @@ def _is_covariance(matrix: np.ndarray) -> bool:
         return False
 
 
-def _free(fit: Any) -> np.ndarray:
+def _free(fit: Results) -> np.ndarray:
     if fit.freepat is None:
         return np.ones(fit.k_re2 + fit.k_vc, bool)
     return fit.freepat.get_packed(use_sqrt=False) != 0
 
 
-def _groups(model: Any) -> Iterator[Group]:
+def _groups(model: Model) -> Iterator[Group]:
     row, column = np.tril_indices(model.k_re)
     for g, fixed in enumerate(model.exog_li):
         blocks = [model.exog_re_li[g] if model.k_re else fixed[:, :0]]
@@ -196,7 +204,7 @@ _PLAIN = """
     LikelihoodModel GenericLikelihoodModel ProcessMLE IVRegression GMM IVGMM
     AutoReg ARDL UECM ARIMA SARIMAX VARMAX UnobservedComponents ExponentialSmoothing ETS MLE
 """
-READERS: dict[str, Callable[[Any], Estimates]] = {
+READERS: dict[str, Callable[[Results], Estimates]] = {
     f"{name}Results": reader
     for names, reader in [
         (_PLAIN, _regression(_residual_df)),

@@ -15,6 +15,7 @@ from gmcjax.errors import GmcjaxError
 if TYPE_CHECKING:
     import numpy as np
     import xarray as xr
+    from _typeshed import ReadableBuffer, WriteableBuffer
 
 FORMAT_VERSION = 2
 
@@ -49,7 +50,7 @@ class _DeferringFile(io.FileIO):
                     raise
             self.truncate(0)
 
-    def write(self, data: Any) -> int:
+    def write(self, data: "ReadableBuffer") -> int:
         rest = whole = memoryview(data).cast("B")
         try:
             while rest and not self._failure:
@@ -61,7 +62,7 @@ class _DeferringFile(io.FileIO):
             self.seek(len(rest), os.SEEK_CUR)
         return len(whole)
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: "WriteableBuffer") -> int:
         view, start = memoryview(buffer).cast("B"), self.tell()
         count = super().readinto(view) or 0
         view[count:] = bytes(len(view) - count)
@@ -77,7 +78,7 @@ class _DeferringFile(io.FileIO):
             self._failure = self._failure or error
             return 0
 
-    def __exit__(self, *error: Any) -> None:
+    def __exit__(self, *error: object) -> None:
         self.close()
         self._refused.clear()
         if self._failure:

@@ -18,6 +18,8 @@ from gmcjax.numerics.scores import Rows, Tails, both_tails
 
 MOST_STEPS = 3000  # Enough for shapes up to about 1e9. Beyond it the answer is NaN.
 Numerators = Callable[..., tuple[Rows, Rows]]
+Convergent = tuple[Rows, Rows, Rows]  # The value, and the numerator and denominator before it.
+Carry = tuple[Rows, Rows, Convergent, list[Convergent]]
 
 
 def log_beta(a: Rows, b: Rows) -> Rows:
@@ -99,14 +101,14 @@ def _converge(
     tolerance = 8 * jnp.finfo(zero.dtype).eps
     units = [tuple(one if i == j else zero for j in range(len(params))) for i in moving]
 
-    def advance(m: Rows, state: Any, params: Any) -> tuple[Rows, Rows, Rows]:
+    def advance(m: Rows, state: Convergent, params: tuple[Rows, ...]) -> Convergent:
         value, top, bottom = state
         odd, even = numerators(m, *params)
         top, bottom = value + odd * top, 1 + odd * bottom
         shrink = 1 / (bottom + even)
         return (top + even * value) * shrink, top * shrink, bottom * shrink
 
-    def step(carry: Any) -> Any:
+    def step(carry: Carry) -> Carry:
         m, done, state, slopes = carry
         new, push = jax.linearize(partial(advance, m), state, params)
         new_slopes = [push(slope, unit) for slope, unit in zip(slopes, units, strict=True)]
@@ -116,7 +118,8 @@ def _converge(
             changing |= jnp.abs(now[0] - was[0]) > 100 * tolerance * (size + jnp.abs(now[0]))
         return m + 1, done | ~changing, new, new_slopes
 
-    start = (jnp.zeros((), zero.dtype), zero > 0, (one, zero, one), [(zero,) * 3 for _ in moving])
+    flat = [(zero, zero, zero) for _ in moving]
+    start = (jnp.zeros((), zero.dtype), zero > 0, (one, zero, one), flat)
     _, done, (value, _, _), slopes = lax.while_loop(
         lambda carry: (carry[0] < MOST_STEPS) & ~carry[1].all(), step, start
     )

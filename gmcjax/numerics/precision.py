@@ -2,22 +2,24 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
+from gmcjax.arguments import Arguments, Output
 from gmcjax.numerics.compiling import quick_jit
 
-Arguments = ParamSpec("Arguments")
-Output = TypeVar("Output")
+
+def has_tracer(*trees: object) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def is_traced(arguments: Any) -> bool:
+def is_traced(arguments: object) -> bool:
     """Tell whether the call comes from inside a caller's `jit`, `vmap` or `grad`."""
-    leaves = jax.tree.leaves((arguments, jnp.zeros(())))
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+    return has_tracer(arguments, jnp.zeros(()))
 
 
 def nestable_jit(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,7 +49,7 @@ def in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     @wraps(function)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
+    def wrapper(*args: object, **kwargs: object) -> ArrayLike:
         if is_traced((args, kwargs)):
             return full_precision(function)(*args, **kwargs)
         with jax.enable_x64(True):

@@ -4,8 +4,10 @@ Concrete matrices are checked and factored once, by NumPy in float64. Traced one
 same steps in JAX, where a fault gives NaN.
 """
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,24 +17,22 @@ from jaxtyping import ArrayLike, Bool, Float
 
 from gmcjax.arguments import real_number
 from gmcjax.errors import GmcjaxError
-from gmcjax.numerics.precision import full_precision
+from gmcjax.numerics.precision import full_precision, has_tracer
 
 Matrices = Float[Any, "*batch dim dim"]  # NumPy's or JAX's.
 Vectors = Float[Any, "*batch dim"]
+Numbers = Float[Any, "*batch"]
+Normals = Float[Any, "dim constraint"]
 
 
 class Factor(NamedTuple):
     whitener: Matrices  # W, where W' W is a generalised inverse of the covariance.
     across: Matrices  # The orthogonal projector onto the null space.
-    rank: Float[Any, "*batch"]
-    log_det: Float[Any, "*batch"]  # Of the eigenvalues that are not zero.
+    rank: Numbers
+    log_det: Numbers  # Of the eigenvalues that are not zero.
 
 
-def has_tracer(*arrays: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arrays))
-
-
-def epsilon(*arrays: Any) -> float:
+def epsilon(*arrays: Numbers) -> float:
     """Return the machine epsilon of the coarsest of some arrays."""
     kinds = [array.dtype for array in arrays if jnp.issubdtype(array.dtype, jnp.floating)]
     return max(float(jnp.finfo(kind).eps) for kind in [np.float64, *kinds])
@@ -48,7 +48,7 @@ def slack(eps: float) -> float:
     return max(eps**0.5, 1e-5)
 
 
-def as_array(name: str, value: Any) -> Any:
+def as_array(name: str, value: object) -> Numbers:
     """Return numbers as a NumPy array in their own precision, unless they are traced."""
     if has_tracer(value):
         return jnp.asarray(value) * 1.0
@@ -61,7 +61,7 @@ def as_array(name: str, value: Any) -> Any:
     return array
 
 
-def as_matrices(name: str, value: Any) -> Matrices:
+def as_matrices(name: str, value: object) -> Matrices:
     matrix = as_array(name, value)
     if matrix.ndim < 2 or not 0 < matrix.shape[-1] == matrix.shape[-2]:
         raise GmcjaxError(f"{name} must be square in its last two axes, not {matrix.shape}.")
@@ -75,24 +75,26 @@ def refuse(name: str, bad: Bool[Any, "*batch"], fault: str) -> None:
         raise GmcjaxError(f"{name}{place} {fault}")
 
 
-def qr(matrix: Any, mode: Any = "reduced") -> tuple[Any, Any]:
+def qr(
+    matrix: Matrices, mode: Literal["reduced", "complete"] = "reduced"
+) -> tuple[Matrices, Matrices]:
     """Return the QR decomposition, by NumPy unless the matrix is traced."""
     return _traced_qr(matrix, mode) if has_tracer(matrix) else np.linalg.qr(matrix, mode)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
-def _traced_qr(matrix: Any, mode: str) -> Any:
-    return jnp.linalg.qr(matrix, mode)
+def _traced_qr(matrix: Matrices, mode: str) -> tuple[Matrices, ...]:
+    return tuple(jnp.linalg.qr(matrix, mode))
 
 
 @_traced_qr.defjvp
 @full_precision
-def _traced_qr_jvp(mode: str, primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
+def _traced_qr_jvp(mode: str, primals: tuple[Matrices], tangents: tuple[Matrices]) -> tuple:
     # JAX's own rule states no precision, and may be traced after the caller's scope has ended.
-    return jax.jvp(partial(jnp.linalg.qr, mode=mode), primals, tangents)
+    return jax.jvp(partial(_traced_qr.fun, mode=mode), primals, tangents)
 
 
-def _standardise(xp: Any, matrix: Matrices, eps: float) -> tuple[Matrices, Vectors]:
+def _standardise(xp: ModuleType, matrix: Matrices, eps: float) -> tuple[Matrices, Vectors]:
     """Scale to unit variances, so that the rank does not depend on each coordinate's units."""
     variance = xp.abs(xp.diagonal(matrix, axis1=-2, axis2=-1))
     largest = variance.max(-1, keepdims=True)
@@ -102,7 +104,9 @@ def _standardise(xp: Any, matrix: Matrices, eps: float) -> tuple[Matrices, Vecto
     return matrix / scale[..., None] / scale[..., None, :], scale
 
 
-def check_covariance(name: str, matrix: Matrices, eps: float, rows: Any = None) -> None:
+def check_covariance(
+    name: str, matrix: Matrices, eps: float, rows: Sequence[str] | None = None
+) -> None:
     """Refuse what is not symmetric or has a clearly negative eigenvalue. `rows` name a batch."""
     matrix = np.asarray(matrix, float)
     unit, _ = _standardise(np, matrix, eps)
@@ -127,9 +131,7 @@ def check_covariance(name: str, matrix: Matrices, eps: float, rows: Any = None) 
 
 
 @full_precision
-def factorise(
-    name: str, covariance: Matrices, normals: Float[Any, "dim constraint"] | None, eps: float
-) -> Factor:
+def factorise(name: str, covariance: Matrices, normals: Normals | None, eps: float) -> Factor:
     """Factor a covariance whose null space is spanned by `normals`, or else is to be found."""
     if not has_tracer(covariance):
         check_covariance(name, covariance, eps)
@@ -142,7 +144,9 @@ def factorise(
     return jax.tree.map(lambda part: part.reshape(batch + part.shape[1:]), parts)
 
 
-def _factorise(xp: Any, name: str, covariance: Matrices, normals: Any, eps: float) -> Factor:
+def _factorise(
+    xp: ModuleType, name: str, covariance: Matrices, normals: Normals | None, eps: float
+) -> Factor:
     """Fill the null space with unit variance, and take an ordinary Cholesky factor.
 
     For any U that completes the range of C, the inverse of M = C + U U' is a generalised inverse

@@ -11,11 +11,12 @@ from numpyro.distributions import constraints
 from numpyro.distributions.transforms import Transform, biject_to
 
 from gmcjax.numerics.linalg import apply
-from gmcjax.numerics.singular import Matrices, Vectors, epsilon, has_tracer, negligible
+from gmcjax.numerics.precision import has_tracer
+from gmcjax.numerics.singular import Matrices, Numbers, Vectors, epsilon, negligible
 
 
 def is_off(
-    excess: Vectors, value: Vectors, loc: Vectors, spread: Float[Any, "*batch"], eps: float
+    excess: Vectors, value: Vectors, loc: Vectors, spread: Numbers, eps: float
 ) -> Bool[Array, "*batch"]:
     """Tell whether `excess`, the part of value - loc across the support, is more than rounding."""
     eps = max(eps, epsilon(value, loc, excess))
@@ -35,7 +36,7 @@ class Subspace(constraints.greater_than):
     lower_bound = np.array(-np.inf)
 
     def __init__(
-        self, loc: Vectors, across: Matrices, spread: Any, rank: int | None, eps: float
+        self, loc: Vectors, across: Matrices, spread: Numbers, rank: int | None, eps: float
     ) -> None:
         self.loc, self.across, self.spread = loc, across, spread
         self.rank, self.eps = rank, eps  # No rank if it is traced, or differs within the batch.
@@ -54,7 +55,7 @@ class Subspace(constraints.greater_than):
     def eq(self, other: object, static: bool = False) -> bool:
         return self is other
 
-    def tree_flatten(self) -> Any:
+    def tree_flatten(self) -> tuple[tuple, tuple]:
         names, fixed = ("loc", "across", "spread"), {"rank": self.rank, "eps": self.eps}
         return (self.loc, self.across, self.spread), (names, fixed)
 
@@ -89,7 +90,7 @@ class OntoSubspace(Transform):
             return y - apply(across, y)
         return apply(_basis(across, free).mT, y)
 
-    def log_abs_det_jacobian(self, x: Array, y: Array, intermediates: Any = None) -> Array:
+    def log_abs_det_jacobian(self, x: Array, y: Array, intermediates: object = None) -> Array:
         across = self.subspace.across
         if jnp.shape(x)[-1] < across.shape[-1]:
             return jnp.zeros(jnp.shape(y)[:-1])
@@ -102,7 +103,7 @@ class OntoSubspace(Transform):
     def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return shape if self.subspace.rank is None else (*shape[:-1], self.subspace.rank)
 
-    def tree_flatten(self) -> Any:
+    def tree_flatten(self) -> tuple[tuple, tuple]:
         return (self.subspace,), (("subspace",), {})
 
 

@@ -1,7 +1,6 @@
 """A costly smooth function of many rows, from a table of polynomials that checks itself."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -35,7 +34,7 @@ def tabulated(function: Callable[..., Rows], x: Rows, *params: Rows, pieces: int
     width = lax.stop_gradient(x.max() - low + 1e-3) / pieces
 
     # One loop takes the nodes and then the rows, so that `function` is compiled only once.
-    def evaluate(carry: Any, points: Rows) -> tuple[Any, Rows]:
+    def evaluate(carry: tuple, points: Rows) -> tuple[tuple, Rows]:
         first, accurate = carry
         values = lax.cond(accurate, jnp.zeros_like, lambda x: function(x, *params), points)
         accurate = lax.cond(first, _is_accurate, lambda _: accurate, values)

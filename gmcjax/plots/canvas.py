@@ -2,15 +2,16 @@
 
 import io
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib import figure
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+import gmcjax as gx
 from gmcjax.arguments import suggest
 from gmcjax.errors import GmcjaxError
 from gmcjax.tables.codec.column import Column
@@ -39,7 +40,7 @@ class Figure(figure.Figure):
 class _WholeTimes(MaxNLocator):
     """Ticks on an axis of seconds, at whole days, hours or minutes where the span allows."""
 
-    def tick_values(self, vmin: float, vmax: float) -> Any:
+    def tick_values(self, vmin: float, vmax: float) -> np.ndarray:  # type: ignore[override]
         unit = next((unit for unit in (86_400, 3600, 60) if vmax - vmin > 3 * unit), 1)
         return np.asarray(super().tick_values(vmin / unit, vmax / unit)) * unit
 
@@ -66,7 +67,7 @@ def tidy(ax: Axes) -> None:
 
 
 def add_legend(canvas: Figure) -> None:
-    entries: dict[str, Any] = {}
+    entries: dict[str, Artist] = {}
     for ax in canvas.axes:
         handles, labels = ax.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
@@ -102,7 +103,7 @@ def label_axis(axis: Axis, column: Column) -> None:
             label.set(rotation=40, ha="right", rotation_mode="anchor")
 
 
-def _short(level: Any) -> Any:
+def _short(level: object) -> object:
     return int(level) if isinstance(level, float) and level.is_integer() else level
 
 
@@ -113,7 +114,9 @@ def _time_label(column: Column, number: float) -> str:
     return str(naive).removesuffix(" 00:00:00")
 
 
-def choose(fit: Any, names: Names, default: Sequence[int], most: int, lack: str) -> list[int]:
+def choose(
+    fit: "gx.GMCFit", names: Names, default: Sequence[int], most: int, lack: str
+) -> list[int]:
     """Return places in `fit.schema.modelled`: of the columns named, or the first of `default`."""
     modelled = fit.schema.modelled
     if names is None:

@@ -1,13 +1,13 @@
 """Plots of single columns and of pairs: what was observed, beside what the model makes of it."""
 
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from matplotlib.axes import Axes
 
+import gmcjax as gx
 from gmcjax.arguments import resolve_seed, whole_number
 from gmcjax.errors import GmcjaxError
 from gmcjax.plots.canvas import (
@@ -34,7 +34,7 @@ FEWEST_BINNED = 10
 
 
 def imputed(
-    fit: Any,
+    fit: "gx.GMCFit",
     columns: Names = None,
     *,
     table: pd.DataFrame | None = None,
@@ -43,8 +43,11 @@ def imputed(
 ) -> Figure:
     """Show each column's observed values beside its fills, with a line for each imputation.
 
-    The two differ where the gaps depend on other columns. `table` holds new rows to fill; by
-    default the fit's own are shown, in the columns with most gaps.
+    Args:
+        fit: A mixture copula.
+        columns: A name or a list. By default, those with most missing values.
+        table: New rows to fill. By default, the fit's own.
+        m, seed: As for `fit.impute`.
     """
     rows = fit.table if table is None else table
     if rows is None:
@@ -66,11 +69,13 @@ def imputed(
     return canvas
 
 
-def margin(fit: Any, columns: Names = None, *, prob: float = 0.95) -> Figure:
+def margin(fit: "gx.GMCFit", columns: Names = None, *, prob: float = 0.95) -> Figure:
     """Show the posterior band of each column's CDF against the ECDF of its observed cells.
 
-    Where the two part, the gaps have biased the observed cells. By default this shows the
-    ordered columns with most gaps.
+    Args:
+        fit: A mixture copula.
+        columns: A name or a list. By default, the ordered columns with most missing values.
+        prob: The band's probability.
     """
     modelled = fit.schema.modelled
     ordered = [k for k, column in enumerate(modelled) if column.kind != "nominal"]
@@ -96,16 +101,20 @@ def margin(fit: Any, columns: Names = None, *, prob: float = 0.95) -> Figure:
 
 
 def pairs(
-    fit: Any,
+    fit: "gx.GMCFit",
     columns: Names = None,
     *,
     table: pd.DataFrame | None = None,
     n: int = 1000,
     seed: int | None = None,
 ) -> Figure:
-    """Show up to `n` real rows below the diagonal, and as many simulated ones above it.
+    """Show real rows below the diagonal, and as many simulated ones above it, on the same axes.
 
-    Mirrored panels have the same axes. By default this shows five columns, numeric ones first.
+    Args:
+        fit: A mixture copula.
+        columns: A name or a list. By default five, numeric ones first.
+        table: The real rows. By default, the fit's own.
+        n, seed: The most rows to show, and the seed that draws them.
     """
     rows, fit = fit.table if table is None else table, fit.shareable()
     modelled = fit.schema.modelled
@@ -153,16 +162,17 @@ def _compare(ax: Axes, column: Column, observed: Values, drawn: list[Values], la
     few = column.levels is None and max(map(len, drawn)) < FEWEST_BINNED
     edges = _edges(column, np.concatenate([observed, *drawn]), len(observed if few else drawn[0]))
 
-    def histogram(values: Values, **style: Any) -> None:
-        if len(values):
-            ax.stairs(np.histogram(values, edges)[0] / len(values), edges, **style)
+    def shares(values: Values) -> Values:
+        return np.histogram(values, edges)[0] / len(values)
 
-    histogram(observed, color=OBSERVED, label="observed", fill=True, alpha=0.35)
+    if len(observed):
+        ax.stairs(shares(observed), edges, color=OBSERVED, label="observed", fill=True, alpha=0.35)
     for values in drawn:
         if few:
             ax.vlines(values, 0, 0.15, MODEL, label=label, transform=ax.get_xaxis_transform())
-        else:
-            histogram(values, color=MODEL, label=label, lw=1.1, alpha=0.6 if drawn[1:] else 1)
+        elif len(values):
+            alpha = 0.6 if drawn[1:] else 1
+            ax.stairs(shares(values), edges, color=MODEL, label=label, lw=1.1, alpha=alpha)
     ax.yaxis.set_major_formatter(percent)
     label_axis(ax.xaxis, column)
 

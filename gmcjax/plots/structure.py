@@ -1,14 +1,13 @@
 """Plots of a whole table or fit: its gaps, correlations, clusters and chains."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.colors import ListedColormap
 from matplotlib.ticker import MaxNLocator
 
+import gmcjax as gx
+from gmcjax.diagnostics import Diagnosis
 from gmcjax.errors import TableError
-from gmcjax.inference.diagnostics import Diagnosis
 from gmcjax.plots.canvas import (
     MODEL,
     OBSERVED,
@@ -72,7 +71,7 @@ def gaps(table: pd.DataFrame) -> Figure:
     return canvas
 
 
-def correlation(fit: Any) -> Figure:
+def correlation(fit: "gx.GMCFit") -> Figure:
     """Show the fit's rank correlations between the ordered columns, which allow for the gaps."""
     matrix = fit.correlation()
     if (size := len(matrix)) < 2:
@@ -94,7 +93,7 @@ def correlation(fit: Any) -> Figure:
     return canvas
 
 
-def occupancy(fit: Any) -> Figure:
+def occupancy(fit: "gx.GMCFit") -> Figure:
     """Show each component's share of the rows, and how many are in use along each chain."""
     rows = np.asarray(fit.occupancy())
     shares = rows / rows.sum(-1, keepdims=True)
@@ -118,7 +117,7 @@ def occupancy(fit: Any) -> Figure:
     return canvas
 
 
-def chains(result: Any) -> Figure:
+def chains(result: "gx.Result") -> Figure:
     """Show the draws of the quantities with the largest R-hat, for any sampler's result."""
     draws, table = result.groups["posterior"].scalars(), result.diagnose().table
     r_hat = table["r_hat"][table.index.isin(list(draws))]

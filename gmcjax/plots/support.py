@@ -1,10 +1,9 @@
 """The plot of pooled polls: each party's support among the polls, and its chance of leading."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+import gmcjax as gx
 from gmcjax.errors import GmcjaxError
 from gmcjax.plots.canvas import (
     MODEL,
@@ -19,9 +18,9 @@ from gmcjax.plots.canvas import (
 )
 
 
-def polls(fit: Any, prob: float = 0.95) -> Figure:
-    """Show each party's polls, pooled support and chance of leading, for `gx.polls.fit`."""
-    if not hasattr(fit, "standings"):
+def polls(fit: "gx.polls.PollFit", prob: float = 0.95) -> Figure:
+    """Show each party's polls, pooled support with a `prob` interval, and chance of leading."""
+    if not isinstance(fit, gx.polls.PollFit):
         raise GmcjaxError(f"polls takes a result of gx.polls.fit, not {type(fit).__name__}.")
     table = fit.standings(prob)
     table = table.iloc[np.lexsort([-table["mean"], table["leading"].isna()])]

@@ -1,11 +1,10 @@
 """The plot of a comparison by D-probabilities: which models lead, and whether any fits."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.ticker import MaxNLocator
 
+import gmcjax as gx
 from gmcjax.arguments import whole_number
 from gmcjax.errors import GmcjaxError
 from gmcjax.plots.canvas import MODEL, OBSERVED, QUIET, Figure, new_figure, percent, text, tidy
@@ -13,9 +12,9 @@ from gmcjax.plots.canvas import MODEL, OBSERVED, QUIET, Figure, new_figure, perc
 MOST_MODELS, MOST_TERMS = 50, 40
 
 
-def models(result: Any, n: int = 12, kind: int = 1) -> Figure:
-    """Show the `n` best models' terms, weights and absolute fit, for `gx.dprob.compare`."""
-    if not hasattr(result, "inclusion"):
+def models(result: "gx.dprob.Ranking", n: int = 12, kind: int = 1) -> Figure:
+    """Show the terms, weights and absolute fit of the `n` best models by type `kind`."""
+    if not isinstance(result, gx.dprob.Ranking):
         raise GmcjaxError(
             f"models takes a result of gx.dprob.compare, not {type(result).__name__}."
         )

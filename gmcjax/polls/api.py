@@ -1,17 +1,18 @@
 """`fit`: check the options, choose between the exact posterior and NUTS, and judge the result."""
 
-import inspect
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from gmcjax.arguments import (
-    check_options,
+    flag,
     listing,
     real_number,
+    refuses_unknown_options,
     resolve_seed,
     suggest,
     whole_number,
@@ -21,6 +22,7 @@ from gmcjax.inference.results import Draws
 from gmcjax.memory import check_memory
 from gmcjax.numerics.singular import as_array
 from gmcjax.polls import checks, exact, frames, likelihoods, published
+from gmcjax.polls.frames import PerPoll
 from gmcjax.polls.likelihoods import Counts, Quadratic, Term
 from gmcjax.polls.polls import allowance, complete_shares
 from gmcjax.polls.result import PollFit
@@ -34,50 +36,58 @@ NAME_HOUSES = (
 DIMS = {"support": ["party"], "house_effect": ["house", "party"]}
 
 
+@refuses_unknown_options
 def fit(
     shares: pd.DataFrame,
-    size: Any = None,
+    size: PerPoll | None = None,
     seed: int | None = None,
     *,
-    house: Any = None,
-    design_effect: Any = None,
-    rounding: Any = None,
-    unreported: Any = None,
+    house: PerPoll | None = None,
+    design_effect: PerPoll | None = None,
+    rounding: PerPoll | None = None,
+    unreported: PerPoll | None = None,
     percent: bool | None = None,
     likelihood: str | None = None,
-    covariances: Any = None,
+    covariances: PerPoll | pd.DataFrame | None = None,
     extra_variation: bool | None = None,
-    prior: Any = 1.0,
+    prior: ArrayLike | Mapping[str, float] = 1.0,
     house_scale: float = 0.1,
     draws: int = 1000,
     warmup: int = 200,
     chains: int = 4,
     target_accept: float = 0.9,
     progress: bool | None = None,
-    **unknown: Any,
 ) -> PollFit:
-    """Estimate the support behind `shares`: a row for each poll, and a column for each party.
+    """Estimate the support behind a table of polls.
 
-    Shares are fractions or percentages, with NaN for unreported. `size` (respondents), `house`,
-    `design_effect`, `rounding` (the step, in the table's units) and `unreported` ("merged" or
-    "rescaled") each take one value, one for each poll, or the name of a column.
+    `size`, `house`, `design_effect`, `rounding` and `unreported` each take one value, one for each
+    poll, or the name of a column.
 
-    `likelihood` is "multinomial" (the default), "normal" or "dirichlet". For "dirichlet", `size` is
-    the concentration, which is estimated if it is left out. `covariances`, a matrix for each poll
-    in the table's units, gives the published model instead. `prior` is the concentration of a
-    Dirichlet law: one number, or one for each party.
-
-    Unless `extra_variation` says otherwise, variation between polls is estimated when they
-    disagree by more than their sizes and houses explain.
+    Args:
+        shares: Fractions or percentages, by poll (row) and party (column). NaN is unreported.
+        size: The respondents. For "dirichlet", the concentration, which is estimated if left out.
+        seed: None draws a fresh one, which the result records.
+        house: The pollster. By default a column with a name such as "pollster".
+        design_effect: Divides `size`.
+        rounding: The step, in the table's units. By default it is found from the table.
+        unreported: Whether unreported parties are "merged" in the remainder, or "rescaled" away.
+        percent: Whether the shares are percentages. By default their totals tell.
+        likelihood: "multinomial" (the default), "normal" or "dirichlet".
+        covariances: A matrix for each poll, in the table's units, for the published model.
+        extra_variation: Estimate variation between polls. By default, if they disagree by more
+            than their sizes and houses explain.
+        prior: The concentration of the Dirichlet prior: one number, or one for each party.
+        house_scale: The scale of the half-normal prior on the house effects' sd.
+        draws, warmup, chains: Each chain discards `warmup` steps, and keeps `draws`.
+        target_accept: NUTS's acceptance rate. Raise it if steps diverge.
+        progress: Show a bar. By default only terminals and notebooks get one.
     """
-    check_options("polls.fit", unknown, list(inspect.signature(fit).parameters)[:-1])
     shape = whole_number("chains", chains), whole_number("draws", draws)
     warmup, seed = whole_number("warmup", warmup, least=0), resolve_seed(seed)
     target_accept = real_number("target_accept", target_accept, high=1)
     house_scale = real_number("house_scale", house_scale)
-    for name, flag in ("extra_variation", extra_variation), ("percent", percent):
-        if flag is not None and not isinstance(flag, bool | np.bool_):
-            raise GmcjaxError(f"{name} must be True or False, not {flag!r}.")
+    percent = None if percent is None else flag("percent", percent)
+    extra_variation = None if extra_variation is None else flag("extra_variation", extra_variation)
     by_poll = {"size": size, "design_effect": design_effect, "unreported": unreported}
     likelihood = _choose(likelihood, covariances, bool(extra_variation), by_poll | {"house": house})
 
@@ -129,8 +139,15 @@ def fit(
         plan = Plan(len(polls.parties), len(polls.houses), kappa)
         typical = MOST_KAPPA if size is None else float(np.median(polls.size))
         model = Model(plan, terms, alpha, house_scale, typical)
-        options: Any = {"warmup": warmup, "accept": target_accept, "progress": progress}
-        posterior, stats = sample(model, expected.mean(0), shape, seed, **options)
+        posterior, stats = sample(
+            model,
+            expected.mean(0),
+            shape,
+            seed,
+            warmup=warmup,
+            accept=target_accept,
+            progress=progress,
+        )
         groups["sample_stats"] = Draws(stats)
 
     warned = [text for text in found if text]
@@ -139,13 +156,15 @@ def fit(
     groups = {"posterior": Draws(ordered, DIMS, coords), **groups}
     result = PollFit(groups, seed, polls.shares, (*polls.notes, *warned), evidence)
     for text in warned:
-        warnings.warn(text, GmcjaxWarning, stacklevel=2)
+        warnings.warn(text, GmcjaxWarning, stacklevel=3)
     if not result.exact and not (verdict := result.diagnose()).ok:
-        warnings.warn(str(verdict), ConvergenceWarning, stacklevel=2)
+        warnings.warn(str(verdict), ConvergenceWarning, stacklevel=3)
     return result
 
 
-def _choose(likelihood: Any, covariances: Any, extra: bool, by_poll: Mapping[str, Any]) -> str:
+def _choose(
+    likelihood: str | None, covariances: object, extra: bool, by_poll: Mapping[str, object]
+) -> str:
     """Return the likelihood's name, and refuse options that it would have to ignore."""
     if likelihood is None:
         likelihood = "multinomial" if covariances is None else "normal"
@@ -174,7 +193,7 @@ def _choose(likelihood: Any, covariances: Any, extra: bool, by_poll: Mapping[str
     return likelihood
 
 
-def _prior(prior: Any, parties: list[str]) -> np.ndarray:
+def _prior(prior: object, parties: list[str]) -> np.ndarray:
     if isinstance(prior, Mapping | pd.Series):
         named = {str(name): value for name, value in prior.items()}
         for name in named.keys() - parties:

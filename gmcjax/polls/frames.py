@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from gmcjax.arguments import suggest
 from gmcjax.errors import GmcjaxError, TableError
@@ -16,6 +17,7 @@ from gmcjax.tables.codec.numeric import check_frame, find_columns
 MOST_PARTIES, MOST_EFFECTS = 100, 1000
 HOUSE_NAMES = ("house", "pollster", "polling firm", "firm", "institute")
 UNREPORTED = ("merged", "rescaled")
+PerPoll: TypeAlias = str | ArrayLike | Mapping | pd.Series
 
 
 class Reading(NamedTuple):
@@ -25,7 +27,7 @@ class Reading(NamedTuple):
     respondents: ByPoll
 
 
-def read(table: Any, percent: bool | None, **by_poll: Any) -> Reading:
+def read(table: pd.DataFrame, percent: bool | None, **by_poll: object) -> Reading:
     """Read the shares, and the options size, design_effect, rounding, house and unreported."""
     check_frame(table, "shares")
     if table.empty:
@@ -74,10 +76,12 @@ def read(table: Any, percent: bool | None, **by_poll: Any) -> Reading:
     return Reading(polls, unit, steps, respondents)
 
 
-def read_covariances(covariances: Any, table: pd.DataFrame, polls: Polls) -> np.ndarray:
+def read_covariances(covariances: object, table: pd.DataFrame, polls: Polls) -> np.ndarray:
     """Return a matrix for each poll. DataFrames are matched to the parties by their labels."""
 
-    def ordered(matrix: Any) -> Any:
+    def ordered(matrix: object) -> object:
+        if isinstance(matrix, list | tuple):
+            return [ordered(part) for part in matrix]
         if not isinstance(matrix, pd.DataFrame):
             return matrix
         named = matrix.rename(index=str, columns=str)
@@ -89,9 +93,7 @@ def read_covariances(covariances: Any, table: pd.DataFrame, polls: Polls) -> np.
 
     if isinstance(covariances, Mapping | pd.Series):
         covariances = list(_by_poll("covariances", covariances, table, polls.rows)[0])
-    several = isinstance(covariances, list | tuple)
-    stack = [ordered(matrix) for matrix in covariances] if several else ordered(covariances)
-    matrices, (count, dim) = as_matrices("covariances", stack), polls.shares.shape
+    matrices, (count, dim) = as_matrices("covariances", ordered(covariances)), polls.shares.shape
     if matrices.shape not in ((dim, dim), (count, dim, dim)):
         raise GmcjaxError(
             f"covariances has the shape {matrices.shape}. Give one matrix for each poll, "
@@ -112,7 +114,7 @@ def _house_column(table: pd.DataFrame) -> Hashable:
 
 
 def _by_poll(
-    name: str, value: Any, table: pd.DataFrame, rows: list[str]
+    name: str, value: object, table: pd.DataFrame, rows: list[str]
 ) -> tuple[pd.Series, list[Hashable]]:
     """Return an option's value for each poll, and the table's column that it came from, if any."""
     column: list[Hashable] = []

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from typing import Any
 
 from gmcjax.arguments import listing, suggest
 from gmcjax.distributions.margins import continuous, discrete
@@ -20,7 +19,7 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).lower()
 
 
-def own_name(dist: Any) -> tuple[str, str | None] | None:
+def own_name(dist: object) -> tuple[str, str | None] | None:
     """Return the name of a family implemented here, and the parameter that its suffix asks for."""
     if not isinstance(dist, str):
         if not str(getattr(dist, "__module__", "")).startswith("numpyro.distributions"):
@@ -33,7 +32,7 @@ def own_name(dist: Any) -> tuple[str, str | None] | None:
     return None
 
 
-def find_family(where: str, dist: Any, keys: Collection[str]) -> Family:
+def find_family(where: str, dist: object, keys: Collection[str]) -> Family:
     """Return the family, in the form that takes these parameters. Some may be left out."""
     if (own := own_name(dist)) is None:
         return _from_numpyro(where, dist, keys)
@@ -59,7 +58,7 @@ def unknown_parameter(
     return SpecError(f"{where}: {family} cannot take {listing(keys)} together. Give {takes}.")
 
 
-def _from_numpyro(where: str, dist: Any, keys: Collection[str]) -> Family:
+def _from_numpyro(where: str, dist: object, keys: Collection[str]) -> Family:
     from gmcjax.distributions.margins import from_numpyro
 
     if isinstance(dist, str):

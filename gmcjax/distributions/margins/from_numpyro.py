@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -19,11 +19,11 @@ from gmcjax.numerics.domains import POSITIVE, REAL, Domain
 from gmcjax.numerics.roots import find_quantile, first_count
 from gmcjax.numerics.scores import FAR, Rows, Tails, normal_cdf, score_from_quantile
 
-Maker = Callable[..., Any]
+Maker = Callable[..., dist.Distribution]
 _EDGES = {"Pareto": ("scale",), "Levy": ("loc",)}
 
 
-def is_maker(thing: object) -> bool:
+def is_maker(thing: object) -> TypeGuard[Maker]:
     """Tell whether this is a distribution's class, or one of NumPyro's functions that make one."""
     if inspect.isclass(thing):
         return issubclass(thing, dist.Distribution)
@@ -48,7 +48,7 @@ def parameters(maker: Maker) -> dict[str, bool]:
 def adapt(maker: Maker, keys: tuple[str, ...]) -> Family | None:
     """Return the family with these parameters, or None unless it is scalar and has a CDF."""
 
-    def make(params: dict[str, Rows]) -> Any:
+    def make(params: dict[str, Rows]) -> dist.Distribution:
         return maker(**params, validate_args=False)
 
     found = _inspect(make, keys)
@@ -115,12 +115,12 @@ def _inspect(make: Maker, keys: tuple[str, ...]) -> tuple[Any, Domain, bool] | N
     return (found[0], found[1], found[2]) if found else None
 
 
-def _bounds(constraint: Any) -> tuple[Any, Any]:
+def _bounds(constraint: constraints.Constraint) -> tuple[Any, Any]:
     low = getattr(constraint, "lower_bound", -math.inf)
     return low, getattr(constraint, "upper_bound", math.inf)
 
 
-def _domain(constraint: Any) -> Domain:
+def _domain(constraint: constraints.Constraint) -> Domain:
     """Return the part of a constraint that depends on no parameter."""
     if constraint is None or constraints.is_dependent(constraint):
         return REAL
