@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeAlias
 
 import pandas as pd
 
@@ -29,6 +29,7 @@ from gmcjax.tables.io.reading import with_numbers
 from gmcjax.tables.io.writing import check_writable, write_table
 
 Chunks = Iterable[pd.DataFrame]
+TableFit: TypeAlias = "gx.GMCFit | gx.FrugalFit"
 CHUNK_CELLS = 2**22
 SIMULATED_ROWS = 1000
 READING = ("encoding", "separator", "decimal", "header_row", "sheet", "missing")
@@ -61,9 +62,9 @@ def describe(arguments: Namespace) -> None:
 def impute(arguments: Namespace) -> None:
     _check_output(arguments)
     spec, output = _spec(arguments), arguments.output
-    saved = _saved_fit(arguments, arguments.fit) if arguments.fit else None
+    saved = _mixture(_saved_fit(arguments, arguments.fit)) if arguments.fit else None
     if saved is not None:
-        spec = {c.label: _entry_of(c) for c in _mixture(saved).schema.columns}
+        spec = {c.label: _entry_of(c) for c in saved.schema.columns}
     table = _table(arguments, spec, keep_text=_is_text(output))
     if "imputation" in table.columns:
         raise GmcjaxError(
@@ -97,9 +98,9 @@ def synthesize(arguments: Namespace) -> None:
         if arguments.output is not None:
             check_writable(arguments.output, rows)
         fitted = _fit_mixture(arguments, table, spec, seed := _seed(arguments))
-    width = len(fitted.kinds) if hasattr(fitted, "kinds") else len(fitted.diagnose().table)
+    width = len(fitted.kinds) if isinstance(fitted, gx.GMCFit) else len(fitted.diagnose().table)
     chunks = fitted.simulate_chunks(rows, seed, rows=_chunk_rows(rows, width))
-    if hasattr(fitted, "kinds"):
+    if isinstance(fitted, gx.GMCFit):
         fitted = fitted.shareable()
         if fitted.entities:
             say(f"The rows belong to new entities, not to any real {listing(fitted.entities)}.")
@@ -118,7 +119,7 @@ def fit(arguments: Namespace) -> None:
     elif unused := [name for name in (*SAMPLING[1:], "keep_rows") if getattr(arguments, name)]:
         raise GmcjaxError(f"--{unused[0].replace('_', '-')} is for learned margins. Leave it out.")
     else:
-        fitted = gx.CopulaModel(spec).fit(table, seed=seed, **_given(arguments, "chains"))
+        fitted = gx.CopulaModel(spec or {}).fit(table, seed=seed, **_given(arguments, "chains"))
         say(fitted.diagnose())
         fitted.save(arguments.output)
     say(f"Wrote {arguments.output}.")
@@ -137,7 +138,7 @@ def simulate(arguments: Namespace) -> None:
     _check_output(arguments, rows=arguments.n or 0)
     if len(do := dict(arguments.do)) < len(arguments.do):
         raise GmcjaxError("--do sets one variable twice. Keep one value.")
-    model = gx.CopulaModel(spec := _spec(arguments))
+    model = gx.CopulaModel(spec := read_spec(arguments.spec))
     if not states_margins(spec):
         raise GmcjaxError(
             f"{arguments.spec} states no margins ('dist'), so they must be learned from a table. "
@@ -147,7 +148,7 @@ def simulate(arguments: Namespace) -> None:
     n = arguments.n or (SIMULATED_ROWS if given is None else len(given))
     if arguments.output is not None:
         check_writable(arguments.output, n)
-    rows = _chunk_rows(n, len(spec or ()))
+    rows = _chunk_rows(n, len(spec))
     chunks = model.simulate_chunks(n, _seed(arguments), rows=rows, do=do, given=given)
     _write_rows(chunks, n, arguments.output)
 
@@ -210,21 +211,21 @@ def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
 
 def _fit_mixture(
     arguments: Namespace, table: pd.DataFrame, spec: dict[str, Any] | None, seed: int
-) -> Any:
+) -> "gx.GMCFit":
     fitted = gx.fit_gmc(table, spec, seed=seed, **_given(arguments, *SAMPLING))
     say(_as_text(fitted.kinds))
     _say_verdict(fitted)
     return fitted
 
 
-def _say_verdict(fitted: Any) -> None:
+def _say_verdict(fitted: TableFit) -> None:
     verdict = fitted.diagnose()
-    if hasattr(fitted, "sweeps"):
+    if isinstance(fitted, gx.GMCFit):
         verdict = replace(verdict, remedy=f"Fit again with --sweeps {4 * fitted.sweeps}.")
     say(verdict)
 
 
-def _saved_fit(arguments: Namespace, path: Path) -> Any:
+def _saved_fit(arguments: Namespace, path: Path) -> TableFit:
     if unused := _given(arguments, "spec", *SAMPLING):
         raise GmcjaxError(f"--{next(iter(unused))} cannot change a saved fit. Leave it out.")
     fitted = _load(path, "simulate", "holds no model of a table")
@@ -232,14 +233,14 @@ def _saved_fit(arguments: Namespace, path: Path) -> Any:
     return fitted
 
 
-def _load(path: Path, needs: str, lack: str) -> Any:
+def _load(path: Path, needs: str, lack: str) -> Any:  # noqa: ANN401 (a result of any method)
     if not hasattr(fitted := gx.load(path), needs):
         raise GmcjaxError(f"{path} {lack}. Open it in Python, or give a file from 'gmcjax fit'.")
     return fitted
 
 
-def _mixture(fitted: Any) -> Any:
-    if not hasattr(fitted, "impute"):
+def _mixture(fitted: TableFit) -> "gx.GMCFit":
+    if not isinstance(fitted, gx.GMCFit):
         raise GmcjaxError("This fit has stated margins, and cannot fill gaps. Fit with no --spec.")
     return fitted
 
@@ -263,9 +264,10 @@ def _chunk_rows(rows: int, columns: int) -> int:
     return -(-rows // -(-rows // max(CHUNK_CELLS // columns, 2**14)))
 
 
-def _typed(tables: Chunks, fitted: Any, arguments: Namespace) -> Chunks:
+def _typed(tables: Chunks, fitted: TableFit, arguments: Namespace) -> Chunks:
     """A column that was text only for cells such as "<5" may now be all numbers."""
-    if READ.get(arguments.table.suffix.lower()) is not TEXT or _is_text(arguments.output):
+    from_text = READ.get(arguments.table.suffix.lower()) is TEXT
+    if not from_text or _is_text(arguments.output) or not isinstance(fitted, gx.GMCFit):
         return tables
     others = [c.name for c in fitted.schema.columns if c.kind not in ("count", "continuous")]
     return (with_numbers(table, keep=others) for table in tables)

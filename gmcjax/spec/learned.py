@@ -7,7 +7,7 @@ import datetime
 import math
 from collections.abc import Hashable, Iterable, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, TypeGuard
 
 from gmcjax.arguments import suggest
 from gmcjax.errors import SpecError
@@ -132,11 +132,11 @@ def _kind(where: str, kind: object) -> str:
     return name
 
 
-def _is_list(given: object) -> bool:
+def _is_list(given: object) -> TypeGuard[Iterable[object]]:
     return isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
 
 
-def _values(where: str, key: str, given: Any) -> tuple[Any, ...]:
+def _values(where: str, key: str, given: object) -> tuple[Any, ...]:
     if isinstance(given, set | frozenset) and key == "levels":
         raise SpecError(f"{where}: 'levels' is a set, which has no order. Give a list.")
     if not _is_list(given) or not (values := tuple(given)):
@@ -152,12 +152,12 @@ def _values(where: str, key: str, given: Any) -> tuple[Any, ...]:
     return values
 
 
-def _codes(where: str, key: str, given: Any) -> tuple[Any, ...]:
+def _codes(where: str, key: str, given: object) -> tuple[Any, ...]:
     codes = list(given) if _is_list(given) else [given]
     return _values(where, key, codes) if codes else ()
 
 
-def _blank(where: str, value: object) -> Any:
+def _blank(where: str, value: object) -> object:
     if not isinstance(value, str | Real) or str(value).strip() in ("", "nan", "inf", "-inf"):
         raise SpecError(
             f"{where}: 'blank' is what an empty cell means, such as 'No' or 0, not {value!r}."
@@ -165,7 +165,7 @@ def _blank(where: str, value: object) -> Any:
     return value
 
 
-def _limit(where: str, key: str, limit: object) -> Any:
+def _limit(where: str, key: str, limit: object) -> object:
     """Return a number, a time or a text that the column can read; None for an open end."""
     if isinstance(limit, Real) and not isinstance(limit, bool) and not math.isnan(limit):
         return limit if math.isfinite(limit) else None
@@ -181,7 +181,7 @@ def _limits(where: str, key: str, low: object, high: object) -> tuple[Any, Any]:
     return ends
 
 
-def _bounds(where: str, given: Any) -> tuple[Any, Any]:
+def _bounds(where: str, given: object) -> tuple[Any, Any]:
     if not _is_list(given) or len(ends := list(given)) != 2:
         raise SpecError(
             f"{where}: 'bounds' must be [low, high], with None or inf for an open end, "

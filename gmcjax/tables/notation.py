@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cache
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,8 @@ from gmcjax.tables import spelling
 from gmcjax.tables.spelling import GAP, ISO, SHORT_NUMBER, UNREADABLE, NumberStyle
 
 Numbers = Float[np.ndarray, " row"]
+Dtype: TypeAlias = np.dtype | pd.api.extensions.ExtensionDtype
+Values: TypeAlias = list[Any] | np.ndarray | pd.Index
 DAY = 86_400.0
 HEAD_ROWS = 1000  # These show how a column is spelled, once the rest are known to be alike.
 
@@ -67,11 +69,11 @@ def matching(cells: pd.Series, pattern: str) -> Bool[np.ndarray, " row"]:
     return found.fill_null(False).to_numpy(zero_copy_only=False)
 
 
-def holds_numbers(dtype: Any) -> bool:
+def holds_numbers(dtype: Dtype) -> bool:
     return dtype.kind in "iuf"
 
 
-def holds_text(dtype: Any) -> bool:
+def holds_text(dtype: Dtype) -> bool:
     return dtype.kind in "OU" and dtype.type is str
 
 
@@ -125,7 +127,7 @@ class Notation:
                     intervals[texts] = self._seconds(dates)[:, None]
         return intervals
 
-    def _read_value(self, value: Any) -> spelling.Interval:
+    def _read_value(self, value: Any) -> spelling.Interval:  # noqa: ANN401
         if isinstance(value, str):
             if self.scale == "number":
                 return self.style.read(value)
@@ -155,7 +157,7 @@ class Notation:
         micros = dates.tz_localize(None).as_unit("us").asi8
         return np.where(dates.isna(), np.nan, micros / 1e6)
 
-    def write(self, numbers: Numbers, step: float, dtype: Any) -> Any:
+    def write(self, numbers: Numbers, step: float, dtype: Dtype) -> Values:
         """Return cells for `numbers`, as values that `dtype` takes."""
         form = "text" if holds_text(dtype) else self.form
         if self.scale == "number":

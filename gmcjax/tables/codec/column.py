@@ -10,10 +10,18 @@ import pandas as pd
 from jaxtyping import Bool
 
 from gmcjax.arguments import listing, suggest
-from gmcjax.errors import TableError
-from gmcjax.tables.codec.levels import UNSEEN, locate, spelled_like
+from gmcjax.errors import SpecError, TableError
+from gmcjax.tables.codec.levels import UNSEEN, among, locate, spelled_like
 from gmcjax.tables.declared import Censored
-from gmcjax.tables.notation import Notation, Numbers, decimals_of, distinct, holds_numbers
+from gmcjax.tables.notation import (
+    Dtype,
+    Notation,
+    Numbers,
+    Values,
+    decimals_of,
+    distinct,
+    holds_numbers,
+)
 from gmcjax.tables.spelling import is_gap_mark
 
 Mask = Bool[np.ndarray, " row"]
@@ -25,6 +33,15 @@ class Cells(NamedTuple):
     low: Numbers
     high: Numbers
     open: Mask
+
+    @property
+    def exact(self) -> Numbers:
+        """The number that each cell states, with NaN for a gap or a censored cell."""
+        return np.where(self.low == self.high, self.low, np.nan)
+
+    @property
+    def unknown(self) -> Mask:
+        return np.isinf(self.low) & np.isinf(self.high)
 
 
 class Rule(NamedTuple):
@@ -97,8 +114,20 @@ class Column:
             numbers = Notation("number", "float")
             codes = numbers.read_values(list(self.missing))[:, 0]
             return np.isin(numbers.read(cells)[0], codes[np.isfinite(codes)])
-        positions, values = distinct(cells)
-        return np.append(locate(values, self.missing) != UNSEEN, False)[positions]
+        return among(cells, self.missing)
+
+    def read_limit(self, key: str, limit: object) -> float | None:
+        """Return a limit from the spec's `key` on the column's number scale."""
+        assert self.notation is not None
+        if limit is None:
+            return None
+        low, high = self.notation.read_values([limit])[0]
+        if low != high:
+            raise SpecError(
+                f"{self.where}: {limit!r} in {key!r} is not of the same sort as the column's "
+                "cells. Give a number for numbers, and a date such as '2024-12-31' for dates."
+            )
+        return float(low)
 
     def _read(self, cells: pd.Series, unseen: str, limits: bool) -> Cells:
         if self.levels is not None:
@@ -112,8 +141,7 @@ class Column:
         low, high = self.notation.for_cells(self.where, cells).read(cells)
         below, above, marks = self.censored or Censored()
         if marks:
-            codes, values = distinct(cells)
-            marked = np.append(locate(values, marks) != UNSEEN, False)[codes]
+            marked = among(cells, marks)
             low[marked], high[marked] = -np.inf, below
         if (unreadable := np.isnan(low)).any():
             what = "a number" if self.notation.scale == "number" else "a date or time"
@@ -159,7 +187,7 @@ class Column:
         low = np.where(positions < 0, -np.inf, positions)
         return Cells(low, np.where(positions < 0, np.inf, low), positions == -1)
 
-    def _nearest(self, value: Any, levels: tuple[Any, ...]) -> int:
+    def _nearest(self, value: object, levels: tuple[Any, ...]) -> int:
         """Place a value that is no level: a gap's mark, or a number on a scale we inferred."""
         if self.notation is None:
             return UNSEEN
@@ -235,7 +263,7 @@ def is_blank(cells: pd.Series) -> Mask:
     return np.array([*(isinstance(v, str) and not v.strip() for v in values), True])[positions]
 
 
-def with_blanks_as(value: Any, cells: pd.Series) -> pd.Series:
+def with_blanks_as(value: object, cells: pd.Series) -> pd.Series:
     """Return the cells with `value`, spelled as they would spell it, in the blank ones."""
     if not (rows := is_blank(cells)).any():
         return cells
@@ -251,7 +279,7 @@ def first_cell(cells: pd.Series, mask: Mask) -> str:
     return f"{value!r:.80} ({cells.index.name or 'row'} {label!r}{others})"
 
 
-def _series(values: Any, dtype: Any) -> pd.Series:
+def _series(values: Values, dtype: Dtype) -> pd.Series:
     """Return `values` in `dtype`, or in a type of their own if that would change them."""
     natural = pd.Series(values, dtype=object if dtype.type is np.object_ else None)
     if natural.dtype.kind not in "iufb" and (holds_numbers(dtype) or dtype.kind == "b"):

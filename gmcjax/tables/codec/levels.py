@@ -7,15 +7,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from gmcjax.tables import spelling
-from gmcjax.tables.notation import distinct, form_of, holds_numbers, holds_text
+from gmcjax.tables.notation import (
+    Dtype,
+    Numbers,
+    distinct,
+    form_of,
+    holds_numbers,
+    holds_text,
+)
 
 UNSEEN = -2
 
 
-def key_of(value: Any) -> Hashable:
+def key_of(value: Any) -> Hashable:  # noqa: ANN401
     """Return what a value has in common with its other spellings."""
     form = form_of(value)
     if form == "text":
@@ -40,6 +47,17 @@ def locate(values: Sequence[Any], levels: Sequence[Any]) -> Int[np.ndarray, " va
     return np.array(found, dtype=np.int64)
 
 
+def among(cells: pd.Series, levels: Sequence[Any]) -> Bool[np.ndarray, " row"]:
+    """Tell which cells hold one of `levels`, in any spelling."""
+    codes, values = distinct(cells)
+    return np.append(locate(values, levels) != UNSEEN, False)[codes]
+
+
+def by_level(numbers: Sequence[float], positions: Numbers) -> Numbers:
+    """Return the number of each cell's level, and NaN where its position is NaN."""
+    return np.array([*numbers, np.nan])[np.nan_to_num(positions, nan=-1).astype(int)]
+
+
 def spelled_like(levels: Sequence[Any], cells: pd.Series) -> list[Any]:
     """Return the levels as `cells` spell them, or would."""
     if isinstance(cells.dtype, pd.CategoricalDtype):
@@ -51,7 +69,7 @@ def spelled_like(levels: Sequence[Any], cells: pd.Series) -> list[Any]:
     return [own[i] if i in own else _converted(v, dtype, text) for i, v in enumerate(levels)]
 
 
-def _converted(level: Any, dtype: Any, text: bool) -> Any:
+def _converted(level: object, dtype: Dtype, text: bool) -> object:
     if text:
         return str(int(level) if isinstance(level, float) and level.is_integer() else level)
     if holds_numbers(dtype) or dtype.kind == "b":

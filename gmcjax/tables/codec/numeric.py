@@ -19,7 +19,7 @@ def check_frame(table: object, role: str = "The table") -> None:
         )
 
 
-def find_columns(table: Any, names: Sequence[Any], role: str = "The table") -> list[int]:
+def find_columns(table: pd.DataFrame, names: Sequence[Any], role: str = "The table") -> list[int]:
     """Return the position of each name, which must stand exactly once."""
     check_frame(table, role)
     columns = list(table.columns)
@@ -34,7 +34,7 @@ def find_columns(table: Any, names: Sequence[Any], role: str = "The table") -> l
 
 
 def read_numbers(
-    table: Any, names: Sequence[Any], role: str, *, codes: bool
+    table: pd.DataFrame, names: Sequence[Any], role: str, *, codes: bool
 ) -> dict[Any, Float[np.ndarray, " row"]]:
     """Return copies of the columns. With `codes`, a categorical of numbers counts as those."""
     columns = {}

@@ -84,8 +84,9 @@ class Schema:
         places = self.places(table)
         numbers = np.empty((len(table), len(self.positions)), order="F")
         for k, j in enumerate(self.positions):
-            low, high, _ = self.columns[j].read(table.iloc[:, places[j]], "gap", limits=False)
-            numbers[:, k] = np.where(low == high, low, np.nan)
+            numbers[:, k] = (
+                self.columns[j].read(table.iloc[:, places[j]], "gap", limits=False).exact
+            )
         return numbers
 
     def complete(self, table: pd.DataFrame, numbers: Matrix) -> pd.DataFrame:

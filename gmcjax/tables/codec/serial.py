@@ -15,11 +15,11 @@ import pyarrow as pa
 from gmcjax.errors import TableError
 from gmcjax.tables.codec.column import Column, Rule
 from gmcjax.tables.declared import Censored
-from gmcjax.tables.notation import Notation, zone_name
+from gmcjax.tables.notation import Dtype, Notation, zone_name
 from gmcjax.tables.spelling import NumberStyle
 
 
-def _parts(record: Any) -> dict[str, Any]:
+def _parts(record: Column | Notation) -> dict[str, Any]:
     return {field.name: getattr(record, field.name) for field in fields(record)}
 
 
@@ -37,7 +37,7 @@ def _timestamp(text: str, zone: str | None) -> pd.Timestamp:
     return pd.Timestamp(text).tz_convert(zone) if zone else pd.Timestamp(text)
 
 
-def _categories(values: tuple[Any, ...], dtype: Any, ordered: bool) -> pd.CategoricalDtype:
+def _categories(values: tuple[Any, ...], dtype: Dtype, ordered: bool) -> pd.CategoricalDtype:
     return pd.CategoricalDtype(pd.Index(list(values), dtype, tupleize_cols=False), ordered)
 
 
@@ -81,7 +81,7 @@ _TYPES: dict[str, tuple[Any, Callable[[Any], Any], Callable[..., Any]]] = {
 }
 
 
-def to_plain(value: Any) -> Any:
+def to_plain(value: object) -> Any:  # noqa: ANN401
     if isinstance(value, np.number | np.bool_ | np.str_):
         value = value.item()
     if type(value) in (type(None), bool, int, str) or (
@@ -97,7 +97,7 @@ def to_plain(value: Any) -> Any:
     )
 
 
-def from_plain(plain: Any) -> Any:
+def from_plain(plain: object) -> Any:  # noqa: ANN401
     if not isinstance(plain, dict):
         return plain
     [(tag, parts)] = plain.items()

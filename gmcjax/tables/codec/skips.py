@@ -12,7 +12,6 @@ from gmcjax.errors import SpecError, TableError
 from gmcjax.tables.codec.column import Cells, Column, Mask, Rule, first_cell
 from gmcjax.tables.codec.levels import UNSEEN, locate
 from gmcjax.tables.declared import Condition
-from gmcjax.tables.infer.kinds import read_limit
 from gmcjax.tables.notation import Numbers
 
 
@@ -33,9 +32,9 @@ def make_rule(child: Column, parent: Column, position: int, condition: Condition
     elif parent.notation is None:
         raise SpecError(f"{where}, which holds no numbers. List the answers instead of a range.")
     elif condition.values is not None:
-        values = [read_limit(parent, "applies", value) or 0.0 for value in condition.values]
+        values = [parent.read_limit("applies", value) or 0.0 for value in condition.values]
     else:
-        low, high = (read_limit(parent, "applies", end) for end in condition[1:])
+        low, high = (parent.read_limit("applies", end) for end in condition[1:])
         low, high = -math.inf if low is None else low, math.inf if high is None else high
         if parent.levels is None:
             return Rule(position, low, high, None)
@@ -107,7 +106,7 @@ class Skips:
         resolved = {}
         for j in self.order:
             low, high, is_open = self.cells[j]
-            unseen = ~is_open & np.isinf(low) & np.isinf(high)
+            unseen = ~is_open & self.cells[j].unknown
             snapped = self.columns[j].snap(drawn[j], low, high)
             resolved[j] = np.where(low == high, low, np.where(unseen, np.nan, snapped))
         self._reconcile(resolved)

@@ -13,10 +13,10 @@ import pandas as pd
 from gmcjax.arguments import listing
 from gmcjax.errors import GmcjaxWarning, TableError
 from gmcjax.tables import naming, spelling
-from gmcjax.tables.codec.column import Column
-from gmcjax.tables.codec.levels import key_of
+from gmcjax.tables.codec.column import Column, Mask
+from gmcjax.tables.codec.levels import by_level, key_of
 from gmcjax.tables.declared import Entry
-from gmcjax.tables.infer.kinds import OPTION_NUMBERS
+from gmcjax.tables.infer.kinds import OPTION_NUMBERS, Profile
 from gmcjax.tables.infer.missing_codes import find_codes, spelled_as_code
 from gmcjax.tables.notation import Notation, Numbers, form_of, scale_of
 
@@ -43,13 +43,18 @@ def refuse(problems: Sequence[str]) -> None:
         raise TableError(problems[0])
 
 
-def about_cells(column: Column, cells: pd.Series, entry: Entry) -> Iterator[str]:
+def about_cells(profile: Profile, cells: pd.Series, entry: Entry) -> Iterator[str]:
     """Yield what is in doubt in a column that was just inferred from `cells`."""
+    column, numbers = profile.column, profile.numbers
     if column.kind == "ignore" or entry.levels is not None:
         return
+    if _ordered_notation(column) is None:
+        numbers = numbers[:0]
+    elif column.levels is not None:
+        grades = _numbers(column, pd.Series(column.levels, dtype=object))
+        numbers = by_level(grades.tolist(), numbers)
     if column.kind == "datetime" and (entry.bounds or (None, None))[1] is None:
-        yield from _births_to_come(column, cells)
-    numbers = _numbers(column, cells)
+        yield from _births_to_come(column, numbers)
     codes = _codes(column, numbers)
     lowest, highest = entry.bounds or (None, None)
     if codes and entry.bounds:  # A stated bound vouches for what lies inside it.
@@ -83,21 +88,23 @@ def about_new_cells(column: Column, cells: pd.Series, span: tuple[float, float])
         )
 
 
+def _ordered_notation(column: Column) -> Notation | None:
+    """Return how the cells state numbers or dates, if the column is of a kind that has codes."""
+    if column.kind == "ordinal" and column.notation is None:
+        return Notation("number", "float")
+    if column.kind in ("nominal", "binary", "constant") or column.notation is None:
+        return None
+    return column.notation if column.notation.scale in ("number", "instant") else None
+
+
 def _numbers(column: Column, cells: pd.Series) -> Numbers:
     """Return the numbers or dates that ordered cells state, with NaN for the other cells."""
-    notation = column.notation
-    if column.kind == "ordinal" and notation is None:
-        notation, cells = Notation("number", "float"), cells.astype(object)
-    if column.kind in ("nominal", "binary", "constant") or notation is None:
-        return np.empty(0)
-    if notation.scale not in ("number", "instant"):
+    if (notation := _ordered_notation(column)) is None:
         return np.empty(0)
     if column.levels is None:
-        low, high, _ = column.read(cells)
-    else:
-        low, high = notation.read(cells)
-        low[column.coded(cells)] = np.nan
-    return np.where(low == high, low, np.nan)
+        return column.read(cells).exact
+    low, high = notation.read(cells)
+    return np.where((low == high) & ~column.coded(cells), low, np.nan)
 
 
 def _codes(column: Column, numbers: Numbers) -> list[float]:
@@ -152,10 +159,9 @@ def _codes_message(column: Column, found: list[Any], stated: bool) -> Iterator[s
         yield message
 
 
-def _births_to_come(column: Column, cells: pd.Series) -> Iterator[str]:
+def _births_to_come(column: Column, numbers: Numbers) -> Iterator[str]:
     if not naming.named_as_birth(column.label):
         return
-    numbers = _numbers(column, cells)
     years = 1970 + numbers[np.isfinite(numbers)] / (365.25 * 86_400)
     if ((datetime.date.today().year + 2 < years) & (years < 2077)).any():
         yield (
@@ -166,15 +172,15 @@ def _births_to_come(column: Column, cells: pd.Series) -> Iterator[str]:
         )
 
 
-def about_blanks(column: Column, entry: Entry, cells: pd.Series) -> Iterator[str]:
+def about_blanks(profile: Profile, entry: Entry, asked: Mask | slice) -> Iterator[str]:
     """Yield the doubt about a tick box, whose gaps would all be filled with the tick."""
+    column, gaps, coded = profile.column, profile.gaps[asked], profile.coded[asked]
     if not column.gaps or column.levels is None or len(entry.levels or "..") == 1:
         return
     if len({str(key_of(level)).casefold() for level in column.levels}) > 1:
         return
-    gaps = column.read(cells).open
     observed = (~gaps).sum()
-    if not (blanks := (gaps & ~column.coded(cells)).sum()) or column.blank is not None:
+    if not (blanks := (gaps & ~coded).sum()) or column.blank is not None:
         return
     value = column.levels[0]
     key = key_of(value)
@@ -195,7 +201,7 @@ def about_blanks(column: Column, entry: Entry, cells: pd.Series) -> Iterator[str
         )
 
 
-def _plain(cell: Any) -> Any:
+def _plain(cell: object) -> object:
     """Return a cell as a spec names it, alike in Python and in JSON."""
     if isinstance(cell, list):
         return [_plain(item) for item in cell]
@@ -209,5 +215,5 @@ def _quoted(cells: list[Any]) -> str:
     return listing((repr(_plain(cell)) for cell in cells), most=12)
 
 
-def _spec(column: Column, key: str, value: Any) -> str:
+def _spec(column: Column, key: str, value: object) -> str:
     return json.dumps({column.label: {key: _plain(value)}}, ensure_ascii=False)

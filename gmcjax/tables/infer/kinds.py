@@ -1,8 +1,8 @@
 """Decide what one column is, from its cells and from what the spec says of it."""
 
-import math
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,11 @@ from jaxtyping import Int
 from gmcjax.arguments import listing
 from gmcjax.errors import SpecError, TableError
 from gmcjax.tables import naming, spelling
-from gmcjax.tables.codec.column import Column, first_cell, with_blanks_as
+from gmcjax.tables.codec.column import Column, Mask, is_blank, with_blanks_as
 from gmcjax.tables.codec.levels import UNSEEN, key_of, locate, spelled_like
 from gmcjax.tables.declared import LEVELLED_KINDS, NUMERIC_KINDS, Censored, Entry
+from gmcjax.tables.infer.scales import on_its_scale
 from gmcjax.tables.notation import (
-    DAY,
     HEAD_ROWS,
     Notation,
     Numbers,
@@ -33,6 +33,18 @@ OPTION_NUMBERS = range(1, 31)  # With which survey tools mark a ticked box.
 STATED = "stated in the spec"
 
 
+class Profile(NamedTuple):
+    """A column, with its cells as inference parsed them, so that no check parses them again.
+
+    The arrays are empty if the column is ignored.
+    """
+
+    column: Column
+    numbers: Numbers = np.empty(0)  # Each cell's number, or its level's position; else NaN.
+    gaps: Mask = np.empty(0, bool)
+    coded: Mask = np.empty(0, bool)  # The gaps that hold one of the spec's `missing` codes.
+
+
 def ignored(column: Column, reason: str, inferred: bool = True) -> Column:
     """Return a column that is carried through. It keeps nothing of its cells."""
     return Column(
@@ -40,36 +52,45 @@ def ignored(column: Column, reason: str, inferred: bool = True) -> Column:
     )
 
 
-def infer_column(name: Any, label: str, cells: pd.Series, entry: Entry) -> Column:
+def infer_column(name: Hashable, label: str, cells: pd.Series, entry: Entry) -> Column:
+    return profile_column(name, label, cells, entry).column
+
+
+def profile_column(name: Hashable, label: str, cells: pd.Series, entry: Entry) -> Profile:
     """Infer a column from the cells that hold values: its codes for a gap have no say."""
     coded = Column(name, label, "", True, "", missing=entry.missing).coded(cells)
-    if entry.blank is not None:
+    if blanks := entry.blank is not None and is_blank(cells).any():
         cells = with_blanks_as(entry.blank, cells)
     if entry.missing:
         cells = cells[~coded]
         if isinstance(cells.dtype, pd.CategoricalDtype):
             codes = locate(cells.cat.categories.tolist(), entry.missing) != UNSEEN
             cells = cells.cat.remove_categories(cells.cat.categories[codes])
-    column = _from_values(name, label, cells, entry)
-    column = replace(column, gaps=column.gaps + int(coded.sum()))
+    found = _from_values(name, label, cells, entry)
+    column = replace(found.column, gaps=found.column.gaps + int(coded.sum()))
     if column.kind == "ignore":
-        return column
-    return replace(column, missing=entry.missing, valid=entry.valid, blank=entry.blank)
+        return Profile(column)
+    if blanks:  # Refuses a value of another sort, which a column of dates would have converted.
+        column.read(pd.Series([entry.blank]))
+    numbers, gaps = np.full(len(coded), np.nan), coded.copy()
+    numbers[~coded], gaps[~coded] = found.numbers, found.gaps
+    column = replace(column, missing=entry.missing, valid=entry.valid, blank=entry.blank)
+    return Profile(column, numbers, gaps, coded)
 
 
-def _from_values(name: Any, label: str, cells: pd.Series, entry: Entry) -> Column:
+def _from_values(name: Hashable, label: str, cells: pd.Series, entry: Entry) -> Profile:
     stated = entry.kind is not None or entry.levels is not None
     column = Column(name, label, entry.kind or "", not stated, STATED, None, entry.fill)
     column = replace(column, gaps=int(cells.isna().sum()), dtype=cells.dtype)
     if entry.kind == "ignore":
-        return ignored(column, STATED, inferred=False)
+        return Profile(ignored(column, STATED, inferred=False))
     numeric = entry.kind in NUMERIC_KINDS or any(
         [entry.bounds, entry.censored is not None, entry.format]
     )
     if not stated and not numeric and naming.names_a_person(label):
-        return ignored(column, "its name marks an identifier")
+        return Profile(ignored(column, "its name marks an identifier"))
     try:
-        codes, values = distinct(_telling(cells, entry))
+        codes, values = distinct(_representative(cells, entry))
     except (TypeError, NotImplementedError):
         return _unusable(column, entry, "its cells are not single values")
     if not values:
@@ -83,7 +104,7 @@ def _from_values(name: Any, label: str, cells: pd.Series, entry: Entry) -> Colum
         texts = isinstance(values[0], str) and len(values) > MOST_INFERRED_GRADES
         suspect = not stated and (texts or naming.named_as_code(label))
         if suspect and (reason := _why_not_categories(label, codes, values)):
-            return ignored(column, reason)
+            return Profile(ignored(column, reason))
         kind = "ordinal" if cells.cat.ordered else "nominal"
         return _levelled(column, cells, cells.cat.categories.tolist(), kind, "ordered categories")
     if numeric or not categorical:
@@ -95,7 +116,7 @@ def _from_values(name: Any, label: str, cells: pd.Series, entry: Entry) -> Colum
                 "Give it the kind 'nominal', or 'ordinal' with its 'levels'."
             )
     if not stated and (reason := _why_not_categories(label, codes, values)):
-        return ignored(column, reason)
+        return Profile(ignored(column, reason))
     if entry.kind == "ordinal" and {form_of(value) for value in values} != {"flag"}:
         raise SpecError(
             f"{column.where}: the order of {listing(map(repr, values))} is not known. "
@@ -105,7 +126,7 @@ def _from_values(name: Any, label: str, cells: pd.Series, entry: Entry) -> Colum
     return _levelled(column, cells, levels, "nominal", "categories with no order")
 
 
-def _telling(cells: pd.Series, entry: Entry) -> pd.Series:
+def _representative(cells: pd.Series, entry: Entry) -> pd.Series:
     """Return the cells whose values decide the kind: of many numbers or dates, only the first."""
     head = cells.iloc[:HEAD_ROWS]
     if len(head) == len(cells) or entry.kind in LEVELLED_KINDS:
@@ -127,13 +148,13 @@ def _why_not_categories(
     return naming.why_not_categories(values, counts, len(codes), named)
 
 
-def _unusable(column: Column, entry: Entry, reason: str) -> Column:
+def _unusable(column: Column, entry: Entry, reason: str) -> Profile:
     if not column.inferred and entry.fill:
         raise TableError(
             f"{column.where}: {reason}, so it cannot be modelled. "
             "Drop the column, or give it the kind 'ignore'."
         )
-    return ignored(column, reason)
+    return Profile(ignored(column, reason))
 
 
 def _notation(column: Column, values: list[Any], entry: Entry, numeric: bool) -> Notation | None:
@@ -182,7 +203,7 @@ def _notation(column: Column, values: list[Any], entry: Entry, numeric: bool) ->
     return notation
 
 
-def _with_stated_levels(column: Column, cells: pd.Series, levels: tuple[Any, ...]) -> Column:
+def _with_stated_levels(column: Column, cells: pd.Series, levels: tuple[Any, ...]) -> Profile:
     numbers = all(scale_of(form_of(key_of(level))) == "number" for level in levels)
     column = replace(column, notation=Notation("number", "float") if numbers else None)
     ordered = numbers or getattr(cells.dtype, "ordered", False)
@@ -192,7 +213,7 @@ def _with_stated_levels(column: Column, cells: pd.Series, levels: tuple[Any, ...
 
 def _levelled(
     column: Column, cells: pd.Series, levels: list[Any], kind: str, reason: str
-) -> Column:
+) -> Profile:
     """Finish a column of levels. `kind` and `reason` hold unless the spec gave a kind."""
     if len(levels) == 2 and not column.kind:
         kind, reason = "binary", "two values"
@@ -203,34 +224,35 @@ def _levelled(
             f"{column.where}: the spec makes it binary, but it has {len(levels)} values: "
             f"{listing(map(repr, levels))}. Correct the cells, or make it nominal or ordinal."
         )
-    positions, _, gaps = column.read(cells)
-    seen = np.unique(positions[~gaps])
-    column = replace(column, gaps=int(gaps.sum()))
+    read = column.read(cells)
+    seen = np.unique(read.low[~read.open])
+    column = replace(column, gaps=int(read.open.sum()))
     if column.kind == "nominal" and len(seen) > MOST_LEVELS:
         problem = f"it has {len(seen):,} levels, and the limit is {MOST_LEVELS}"
         if column.inferred:
-            return ignored(column, problem)
+            return Profile(ignored(column, problem))
         raise TableError(f"{column.where}: {problem}. Merge rare ones, or make its kind 'ignore'.")
     if len(seen) == 0:
         return _unusable(column, Entry(fill=column.fill), "nothing is observed")
-    return _constant(column, levels[int(seen[0])]) if len(seen) == 1 else column
+    column = _constant(column, levels[int(seen[0])]) if len(seen) == 1 else column
+    return Profile(column, read.exact, read.open)
 
 
-def _constant(column: Column, value: Any) -> Column:
+def _constant(column: Column, value: object) -> Column:
     reason = "every observed cell is the same"
     return replace(column, kind="constant", inferred=True, reason=reason, levels=(value,))
 
 
 def _from_numbers(
     column: Column, cells: pd.Series, values: list[Any], entry: Entry, numeric: bool
-) -> Column:
+) -> Profile:
     assert column.notation is not None
     plain = column.notation.scale == "number"
     if entry.censored is not None:
-        below, above = (read_limit(column, "censored", end) for end in entry.censored[:2])
+        below, above = (column.read_limit("censored", end) for end in entry.censored[:2])
         column = replace(column, censored=Censored(below, above, entry.censored.marks))
-    low, high, _ = column.read(cells)
-    gaps = np.isinf(low) & np.isinf(high)
+    read = column.read(cells)
+    low, high, gaps = read.low, read.high, read.unknown
     exact, seen = low[low == high], int((~gaps).sum())
     column = replace(column, gaps=int(gaps.sum()))
     if not seen:
@@ -241,7 +263,7 @@ def _from_numbers(
     if plain and not numeric and len(exact) and naming.named_as_code(column.label, exact):
         levels = _sorted_levels(column, values)
         if len(levels) > naming.FEW or 2 * len(levels) > seen:
-            return ignored(column, "its name marks an identifier")
+            return Profile(ignored(column, "its name marks an identifier"))
         return _levelled(column, cells, levels, "nominal", "its name marks codes")
     if plain and not numeric and len(values) <= 3 * MOST_INFERRED_GRADES:
         levels = _sorted_levels(column, values)
@@ -249,9 +271,9 @@ def _from_numbers(
             return _levelled(column, cells, levels, "ordinal", "ranges of numbers")
         if _is_graded(exact, len(levels), seen):
             return _levelled(column, cells, levels, "ordinal", "a few numbers, often repeated")
-    column = _on_its_scale(column, cells, entry, low, high)
+    column = on_its_scale(column, cells, entry, low, high)
     if len(exact) and exact.min() < exact.max():
-        return column
+        return Profile(column, read.exact, gaps)
     if len(exact) < seen:
         raise TableError(
             f"{column.where}: it has fewer than two different values that are not censored, "
@@ -261,8 +283,8 @@ def _from_numbers(
     if len(levels) > 1 and plain and abs(exact[0]) > 2**53:
         return _levelled(replace(column, kind=""), cells, levels, "ordinal", "very long numbers")
     if column.inferred and column.gaps > seen and not (plain and exact[0] in OPTION_NUMBERS):
-        return ignored(column, "it is mostly empty, with one value")
-    return _constant(column, levels[0])
+        return Profile(ignored(column, "it is mostly empty, with one value"))
+    return Profile(_constant(column, levels[0]), read.exact, gaps)
 
 
 def _sorted_levels(column: Column, values: list[Any]) -> list[Any]:
@@ -282,107 +304,3 @@ def _is_graded(exact: Numbers, levels: int, seen: int) -> bool:
         return False
     thin_tail = (exact == exact.max()).sum() <= max(0.01 * seen, 1)
     return levels == 2 or len(exact) < seen or not (exact.min() == 0 and thin_tail)
-
-
-def _on_its_scale(
-    column: Column, cells: pd.Series, entry: Entry, low: Numbers, high: Numbers
-) -> Column:
-    """Give a numeric column its kind, its bounds and its step."""
-    assert column.notation is not None
-    scale, exact = column.notation.scale, low[low == high]
-    step = _step(exact, scale)
-    capped = high[np.isinf(low) & np.isfinite(high)]
-    natural = (exact >= 0).all() and (capped > 0).all()
-    counted = scale == "number" and step == 1 and natural
-    if entry.kind == "count" and not counted:
-        _refuse_as_count(column, cells, low)
-    if (entry.kind == "datetime" or entry.format) and scale == "number":
-        raise TableError(
-            f"{column.where}: the spec makes it a datetime, but it holds numbers. "
-            "Convert them to dates, or to text that 'format' describes, or make it continuous."
-        )
-    if scale in ("instant", "period", "clock"):
-        kind, reason = "datetime", "dates or times"
-    elif counted and not len(capped):
-        kind, reason = "count", "whole numbers, none negative"
-    else:
-        kind, reason = "continuous", "durations" if scale == "duration" else "numbers"
-    kind = entry.kind or kind
-
-    least, most = _dtype_range(cells.dtype, scale, step)
-    whole = cells.dtype.kind in "iu"
-    if kind == "continuous" and entry.censored is not None and len(capped) and not whole:
-        # What lies under a detection limit can be smaller than the step of what was measured.
-        step = min(step, 10.0 ** math.floor(math.log10(np.abs(capped).min() or 100) - 2))
-    lowest, highest = (read_limit(column, "bounds", end) for end in entry.bounds or (None, None))
-    # An open lower bound in the spec says that negative values can occur.
-    assumed = natural and scale in ("number", "duration") and (not entry.bounds or kind == "count")
-    least = max(least, 0.0) if assumed else least
-    least, most = (
-        (least if lowest is None else max(least, lowest)),
-        (most if highest is None else min(most, highest)),
-    )
-    if entry.bounds and (outside := (high < least) | (low > most)).any():
-        raise TableError(
-            f"{column.where}: {first_cell(cells, outside)} is outside the bounds "
-            f"{list(entry.bounds)}. Correct the cell, widen the bounds, or if it is a code for a "
-            "gap list it under 'missing'."
-        )
-    positive = bool(least == 0 and kind == "continuous" and (exact > 0).all())
-    reason = reason if column.inferred else STATED
-    return replace(
-        column, kind=kind, reason=reason, low=least, high=most, step=step, positive=positive
-    )
-
-
-def _refuse_as_count(column: Column, cells: pd.Series, low: Numbers) -> None:
-    wrong = np.isfinite(low) & ((low < 0) | (low != np.round(low)))
-    if wrong.any():
-        raise TableError(
-            f"{column.where}: the spec makes it a count, but {first_cell(cells, wrong)} is not "
-            "a whole number of zero or more. Correct the cell, or make the column continuous."
-        )
-
-
-def _step(exact: Numbers, scale: str) -> float:
-    """Return the coarsest usual resolution that all the values lie on, or 0."""
-    if scale in ("instant", "duration", "clock"):
-        return next((s for s in (DAY, 3600.0, 60.0, 1.0) if not (exact % s).any()), 1e-6)
-    largest = np.abs(exact).max(initial=0)
-    for decimals in range(16):
-        if decimals and largest >= 10.0 ** (13 - decimals):
-            break
-        if all((np.round(part, decimals) == part).all() for part in (exact[:100], exact)):
-            return 10.0**-decimals
-    return 0.0
-
-
-def _dtype_range(dtype: Any, scale: str, step: float) -> tuple[float, float]:
-    if scale == "clock":
-        return 0.0, DAY - step
-    if scale in ("instant", "duration") and "ns" in str(dtype):
-        return -106_750 * DAY, 106_750 * DAY
-    if scale == "instant":
-        return -719_160 * DAY, 2_932_890 * DAY
-    if dtype.kind in "iu":
-        limits = np.iinfo(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)))
-        # The largest 64-bit integer rounds up as a float, and would overflow on the way back.
-        return float(limits.min), math.floor(math.nextafter(limits.max + 1, 0))
-    if (digits := getattr(getattr(dtype, "pyarrow_dtype", None), "precision", None)) is not None:
-        most = 10.0 ** min(digits - dtype.pyarrow_dtype.scale, 15) - step
-        return -most, most
-    return -math.inf, math.inf
-
-
-def read_limit(column: Column, key: str, limit: Any) -> float | None:
-    """Return a limit from the spec on the column's number scale."""
-    assert column.notation is not None
-    if limit is None:
-        return None
-    low, high = column.notation.read_values([limit])[0]
-    if low != high:
-        raise SpecError(
-            f"{column.where}: {limit!r} in {key!r} is not of the same sort as the column's cells. "
-            "Give a number for numbers, and a date such as '2024-12-31' for dates."
-        )
-    return float(low)

@@ -4,7 +4,6 @@ import warnings
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 
@@ -12,14 +11,12 @@ from gmcjax.arguments import listing, suggest
 from gmcjax.errors import GmcjaxWarning, SpecError, TableError
 from gmcjax.tables import naming
 from gmcjax.tables.codec import skips
-from gmcjax.tables.codec.column import Column
 from gmcjax.tables.codec.numeric import check_frame
 from gmcjax.tables.codec.schema import Schema, name_as_text
 from gmcjax.tables.declared import Entry, LearnedSpec
 from gmcjax.tables.infer import ambiguities, identifiers
 from gmcjax.tables.infer.cautions import cautions
-from gmcjax.tables.infer.kinds import ignored, infer_column
-from gmcjax.tables.notation import Numbers
+from gmcjax.tables.infer.kinds import Profile, ignored, profile_column
 
 
 def infer_schema(table: pd.DataFrame, spec: LearnedSpec | None = None) -> Schema:
@@ -40,17 +37,18 @@ def infer_schema(table: pd.DataFrame, spec: LearnedSpec | None = None) -> Schema
         entries = [e if j in chosen else Entry("ignore") for j, e in enumerate(entries)]
 
     _check_header(table, labels, entries)
-    columns, problems = [], []
+    profiles, problems = [], []
     for j, entry in enumerate(entries):
         try:
-            columns.append(infer_column(names[j], labels[j], table.iloc[:, j], entry))
+            profiles.append(profile_column(names[j], labels[j], table.iloc[:, j], entry))
         except TableError as error:
             problems.append(str(error))
-            columns.append(Column(names[j], labels[j], "ignore", False, ""))
-        problems += ambiguities.about_cells(columns[j], table.iloc[:, j], entry)
+            continue
+        problems += ambiguities.about_cells(profiles[-1], table.iloc[:, j], entry)
         if not entry.applies:
-            problems += ambiguities.about_blanks(columns[j], entry, table.iloc[:, j])
+            problems += ambiguities.about_blanks(profiles[-1], entry, slice(None))
     ambiguities.refuse(problems)
+    columns = [profile.column for profile in profiles]
     for j, entry in enumerate(entries):
         where = f"{columns[j].where}: 'applies'"
         parents = {_named(p, names, labels, where)[0]: c for p, c in entry.applies.items()}
@@ -58,15 +56,16 @@ def infer_schema(table: pd.DataFrame, spec: LearnedSpec | None = None) -> Schema
             rules = [skips.make_rule(columns[j], columns[p], p, c) for p, c in parents.items()]
             columns[j] = replace(columns[j], rules=tuple(rules))
     spoken_for = {j for j, e in enumerate(entries) if e != Entry()}
-    for j in _serial_numbers(table, columns, spoken_for.union(skips.parents_first(columns))):
+    for j in _serial_numbers(profiles, spoken_for.union(skips.parents_first(columns))):
         columns[j] = ignored(columns[j], "row or serial numbers")
+    profiles = [p._replace(column=c) for p, c in zip(profiles, columns, strict=True)]
     schema = Schema(tuple(columns), tuple(table.columns.names))
     if asked := [j for j, c in enumerate(columns) if c.rules and c.kind == "constant"]:
         skipped = schema.read(table, "gap")[2].never_applies()
         for j in asked:
-            problems += ambiguities.about_blanks(columns[j], entries[j], table.iloc[~skipped[j], j])
+            problems += ambiguities.about_blanks(profiles[j], entries[j], ~skipped[j])
         ambiguities.refuse(problems)
-    for caution in cautions(columns, table):
+    for caution in cautions(profiles, table.index):
         warnings.warn(caution, GmcjaxWarning, stacklevel=2)
     return schema
 
@@ -111,7 +110,7 @@ def _check_header(table: pd.DataFrame, labels: list[str], entries: list[Entry]) 
         )
 
 
-def _named(name: Any, names: list[Hashable], labels: list[str], where: str) -> list[int]:
+def _named(name: Hashable, names: list[Hashable], labels: list[str], where: str) -> list[int]:
     """Find a spec's name among the columns. A file can only name the column 0 as "0"."""
     for candidates in (names, labels):
         if found := [j for j, candidate in enumerate(candidates) if candidate == name]:
@@ -121,20 +120,18 @@ def _named(name: Any, names: list[Hashable], labels: list[str], where: str) -> l
     )
 
 
-def _serial_numbers(table: pd.DataFrame, columns: list[Column], keep: set[int]) -> list[int]:
+def _serial_numbers(profiles: Sequence[Profile], keep: set[int]) -> list[int]:
     """Return the positions of row ids that have no telling name."""
-    measured = [j for j, column in enumerate(columns) if column.kind in ("count", "continuous")]
-
-    def numbers(j: int) -> Numbers:
-        return columns[j].read(table.iloc[:, j]).low
-
-    counts = [j for j in measured if columns[j].kind == "count" and j not in keep]
-    suspects = [j for j in counts if identifiers.looks_serial(columns[j].label, numbers(j))]
-    others = [j for j in measured if j not in suspects]
+    measured = {j: p for j, p in enumerate(profiles) if p.column.kind in ("count", "continuous")}
+    counts = {j: p for j, p in measured.items() if p.column.kind == "count" and j not in keep}
+    suspects = {
+        j: p for j, p in counts.items() if identifiers.looks_serial(p.column.label, p.numbers)
+    }
+    others = [p.numbers for j, p in measured.items() if j not in suspects]
     return [
         j
-        for j in suspects
-        if naming.named_as_counter(columns[j].label)
-        or identifiers.share_a_prefix(numbers(j))
-        or not identifiers.predicts_any(numbers(j), map(numbers, others))
+        for j, p in suspects.items()
+        if naming.named_as_counter(p.column.label)
+        or identifiers.share_a_prefix(p.numbers)
+        or not identifiers.predicts_any(p.numbers, others)
     ]

@@ -1,6 +1,7 @@
 """A spreadsheet's accounting format: brackets for a negative number, and a dash for zero."""
 
 import re
+from collections.abc import Sequence
 
 import pandas as pd
 
@@ -14,26 +15,36 @@ _SPACES = "[\\s\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}]*"
 _MONEY_DASH = rf"[{_MONEY}]{_SPACES}{_DASH}|{_DASH}{_SPACES}[{_MONEY}]"
 _BRACKETED = rf"[{_MONEY}]?{_SPACES}\(.*\d.*\){_SPACES}[{_MONEY}]?"
 _SIGNED = rf".*[{_MONEY}].*"
+_TELLTALE = re.compile(rf"^{_DASH}$|[({_MONEY}]", re.MULTILINE)
 _GROUPED = r".*\d[,.]\d{3}[,.]\d.*|.*\d,\d{3}"
 
 
 def plain_amounts(
-    table: pd.DataFrame, kept: dict[str, set[str] | None], padded: bool, say: Say, refuse: Say
-) -> pd.DataFrame:
-    """Return the table with minus signs, zeros and no currency, if it is in accounting format.
+    table: pd.DataFrame,
+    values: Sequence[Sequence[object]],
+    kept: dict[str, set[str] | None],
+    padded: bool,
+    say: Say,
+    refuse: Say,
+) -> dict[int, pd.Series]:
+    """Return the columns in accounting format, with minus signs, zeros and no currency.
 
+    `values` has each column's distinct values, in which a few plain numbers may stand for all.
     `kept` has, by column, the texts that the spec gives a meaning, or None for all of them.
     `padded` tells that the file's dashes have spaces around them.
     """
     columns = {}
     for j, (name, cells) in enumerate(table.items()):
-        if (meant := kept.get(name, set())) is not None and (texts := _amounts(cells, meant)):
+        texts = [value for value in values[j] if isinstance(value, str)]
+        if (meant := kept.get(name, set())) is None or not _TELLTALE.search("\n".join(texts)):
+            continue
+        if texts := _amounts(cells, meant):
             columns[j] = pd.Series(texts, dtype="string")
     plain = {
         j: matching(texts, f"{_BRACKETED}|{_MONEY_DASH}").any() for j, texts in columns.items()
     }
     accounts = any(plain.values())
-    table = table.copy(deep=False)
+    changed = {}
     for j, texts in columns.items():
         name, cells = table.columns[j], table.iloc[:, j]
         money = accounts or matching(texts, f"{_SIGNED}|{_GROUPED}").any()
@@ -51,15 +62,13 @@ def plain_amounts(
             if changes := {old: new for old, new in changes.items() if old != new}:
                 old = min(changes, key=lambda text: (changes[text] != "0", "(" not in text))
                 say(f"Column {name!r}: read {old} as {changes[old]}, as in accounting format.")
-                table.isetitem(j, cells.map(changes).fillna(cells).astype(cells.dtype))
-    return table
+                changed[j] = cells.map(changes).fillna(cells).astype(cells.dtype)
+    return changed
 
 
 def _amounts(cells: pd.Series, meant: set[str]) -> list[str]:
-    """Return a column's distinct texts if they are amounts in one currency, not all plain."""
+    """Return a column's distinct texts if they are amounts in one currency."""
     texts = cells.dropna().astype("string[pyarrow]")
-    if not matching(texts, rf"{_DASH}|.*[({_MONEY}].*").any():
-        return []
     found = [t for t in texts.unique() if re.fullmatch(_DASH, t) or not spelling.is_gap_mark(t)]
     found = [text for text in found if text not in meant]
     amounts = [text for text in found if spelling.is_number(_plain(text)) and "%" not in text]

@@ -38,10 +38,12 @@ def clean(
     guessing, blanks = "" not in missing, table.isna().any().to_numpy()
     table = table.mask(table.isin(missing)) if missing else table.copy(deep=False)
     kept = {name: set(meant) for name, meant in levels.items()} | dict.fromkeys(labels)
-    table = plain_amounts(table, kept, padded_dashes, say, refuse)
+    distinct = [_representative_values(cells.dropna()) for _, cells in table.items()]
+    for j, cells in plain_amounts(table, distinct, kept, padded_dashes, say, refuse).items():
+        table.isetitem(j, cells)
+        distinct[j] = _representative_values(cells.dropna())
     texts, marks, readings = {}, {}, {}
-    for j in range(table.shape[1]):
-        values = _representative_values(table.iloc[:, j].dropna())
+    for j, values in enumerate(distinct):
         marks[j] = {v for v in values if isinstance(v, str) and spelling.is_gap_mark(v)}
         marks[j] -= set(levels.get(table.columns[j], ()))
         texts[j] = [v for v in values if isinstance(v, str) and v not in marks[j]]

@@ -1,6 +1,6 @@
 """Read a table file."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from pathlib import Path
 
 import pandas as pd
@@ -36,7 +36,7 @@ def read_table(path: Path, say: Say, options: ReadOptions) -> pd.DataFrame:
     return table
 
 
-def with_numbers(table: pd.DataFrame, keep: Collection[str] = ()) -> pd.DataFrame:
+def with_numbers(table: pd.DataFrame, keep: Collection[Hashable] = ()) -> pd.DataFrame:
     """Return the table with numbers for the plain numbers that it holds as text.
 
     Codes stay text, and so do the columns in `keep`, such as dates spelled 20241231.

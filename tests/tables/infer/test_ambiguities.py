@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gmcjax import GmcjaxWarning, TableError
+from gmcjax import GmcjaxWarning, TableError, datasets
+from gmcjax.tables.codec.column import Column
 from gmcjax.tables.infer.schema import check_new_rows
 from tests.tables.filling import completed, draws, infer, kinds, reloaded
 
@@ -217,3 +218,21 @@ def test_one_measurement_does_not_fill_a_column():
     table = pd.DataFrame({"x": [72.5] + [None] * 19})
     with pytest.warns(GmcjaxWarning, match="mostly empty, with one value"):
         assert kinds(table) == {"x": "ignore"}
+
+
+def test_a_blank_must_be_of_its_column_s_sort():
+    days = pd.Series(pd.date_range("2024-01-01", periods=30)).mask(lambda d: d.index % 3 == 0)
+    with pytest.raises(TableError, match="is not a date"):
+        infer(days.to_frame("day"), {"day": {"blank": 0}})
+
+
+def test_inference_parses_a_column_once(monkeypatch):
+    table, parsed, read = datasets.smokers(), [], Column.read
+
+    def counted(column, cells):
+        parsed.append(column.name)
+        return read(column, cells)
+
+    monkeypatch.setattr(Column, "read", counted)
+    infer(table[["age", "weight", "cholesterol", "systolic"]])
+    assert parsed == ["age", "weight", "cholesterol", "systolic"]

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -144,7 +144,7 @@ def _quotes_all_text(sample: str, separator: str) -> bool:
     return '"' in sample and bool(cells) and not any(cell[:1].isalpha() for cell in words)
 
 
-def _as_grid(rows: dict[int, list[str]], width: int, quoting: bool) -> pd.DataFrame:
+def _as_grid(rows: dict[int, Sequence[str]], width: int, quoting: bool) -> pd.DataFrame:
     """Return rows as stripped text, padded to `width`, with empty cells missing."""
     lists = pa.array(rows.values(), pa.list_(pa.large_string()))
     padded = pc.list_slice(lists, 0, max(width, 1), return_fixed_size_list=True)
@@ -156,8 +156,6 @@ def _as_grid(rows: dict[int, list[str]], width: int, quoting: bool) -> pd.DataFr
 
 
 def _detect_separator(sample: str, end: str) -> str:
-    import clevercsv
-
     # CleverCSV takes commas in two kinds of semicolon or tab files that this loop reads rightly:
     # decimal commas under names such as "weight, kg", and a table under a long preamble in prose.
     lines = _bare_lines(sample)[: -1 if len(sample) == SAMPLE else None]
@@ -167,6 +165,11 @@ def _detect_separator(sample: str, end: str) -> str:
         rivalled = mark == ";" and "," in "".join(last)
         if _per_line(mark, lines) or (not rivalled and _per_line(mark, last) > 1):
             return mark
+    # CleverCSV takes up to a second over distinct numbers, which commas with no rival do not need.
+    if not re.search("[;\t|]", "".join(lines)) and _per_line(",", lines):
+        return ","
+    import clevercsv
+
     dialect = clevercsv.Detector().detect(_COMMENT.sub("", sample), delimiters=list(",;\t|"))
     return getattr(dialect, "delimiter", "")
 
@@ -181,7 +184,7 @@ def _per_line(mark: str, lines: list[str]) -> int:
     return counts.pop() if len(counts := {line.count(mark) for line in lines}) == 1 else 0
 
 
-def _rows(path: Path, text: str, start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(path: Path, text: str, start: int, separator: str) -> Iterator[tuple[int, Sequence[str]]]:
     """Yield each row with the line on which it starts. The text before `start` is comments."""
     comments = list(io.StringIO(text[:start], newline=""))
     # A quotation mark in a comment need not be closed, so each is split by itself.
@@ -193,7 +196,7 @@ def _rows(path: Path, text: str, start: int, separator: str) -> Iterator[tuple[i
     line = first = len(comments) + 1
     try:
         for row in reader:
-            yield line, row
+            yield line, tuple(row)  # The garbage collector stops watching a tuple of texts.
             line = first + reader.line_num
     except csv.Error as error:
         raise TableError(
