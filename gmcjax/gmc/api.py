@@ -1,92 +1,121 @@
-"""Fit the Gaussian mixture copula to a table, for as long as it needs."""
+"""Fit the Gaussian mixture copula to a table, or go straight to its imputations."""
 
-import math
-import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-import numpy as np
-import pandas as pd
+from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, Unpack
 
 from gmcjax.arguments import resolve_seed, whole_number
-from gmcjax.errors import ConvergenceWarning
-from gmcjax.gmc.checks.verdict import MIN_ESS, too_few_draws
+from gmcjax.gmc.checks.stopping import run_to_convergence
 from gmcjax.gmc.fit import GMCFit
-from gmcjax.gmc.model.options import Options
-from gmcjax.gmc.preparing import prepare
+from gmcjax.gmc.model.options import Hyperparameters, ModelOptions, Options
+from gmcjax.gmc.run.preparing import Devices, prepare
 from gmcjax.inference.imputations import MOST_TABLES, Imputations
 from gmcjax.parallel import WorkerPool
 from gmcjax.spec.learned import parse_learned
+from gmcjax.tables.codec.given import Table
 from gmcjax.tables.infer.schema import infer_schema
 
-# A run is first judged after FIRST_COST nominal seconds a chain, within these numbers of sweeps.
-LEAST_SWEEPS, MOST_FIRST, FIRST_COST = 400, 1200, 0.3
-# Nominal seconds up to which a run grows, and if one doubling would not bring convergence.
-BUDGET, BUDGET_IF_FAR = 8.0, 1.4
-MOST_SWEEPS = 20_000
+
+class FitOptions(ModelOptions, total=False):
+    """The keywords of `fit_gmc`, for the functions that hand them on."""
+
+    entities: Sequence[Hashable] | None
+    chains: int | None
+    draws: int | None
+    sweeps: int | None
+    warmup: int | None
+    budget: float | None
+    keep_labels: bool | None
+    devices: Devices | None
+    progress: bool | None
 
 
 def fit_gmc(
-    table: pd.DataFrame,
+    table: Table,
     spec: Mapping[Any, Any] | None = None,
     seed: int | None = None,
     *,
-    devices: Sequence[Any] | None = None,
+    prior: Literal["learned", "published"] | None = None,
+    components: int | None = None,
+    factors: int | None = None,
+    groups: Sequence[Hashable] | None = None,
+    entities: Sequence[Hashable] | None = None,
+    chains: int | None = None,
+    draws: int | None = None,
+    sweeps: int | None = None,
+    warmup: int | None = None,
+    budget: float | None = None,
+    keep_labels: bool | None = None,
+    devices: Devices | None = None,
     progress: bool | None = None,
-    **options: Any,
+    **hyperparameters: Unpack[Hyperparameters],
 ) -> GMCFit:
-    """Fit a Gaussian mixture copula to a table, which may have gaps.
+    """Fit a Gaussian mixture copula to a DataFrame, which may have missing values.
 
-    `spec` states what is known of some columns, such as `{"grade": {"kind": "ordinal", "levels":
-    [...]}}`; the rest is inferred, and `fit.kinds` shows how. The run goes on until it converges,
-    and warns if its `budget` ends first. `devices`, such as `jax.devices()`, share out the rows.
-    The options, which may also stand in the spec's "copula":
+    Every option but `devices` and `progress` may also stand in the spec, under "copula".
 
-    - `chains` (4), `draws` kept of each (100), and `sweeps` and `warmup` to fix the run's length.
-    - `budget`: the nominal CPU seconds up to which an unconverged run grows. By default up to 8,
-      or one doubling if that is more and convergence is near.
-    - `components` (up to 32; 1 is the Gaussian copula), `factors`, `groups` and `keep_labels`.
-    - `entities`: the columns that name people or the like, who are kept out of synthetic rows and
-      saved fits. By default they are found.
-    - `prior`: "learned", or "published" with its `delta`, `D_0`, `nu_mix` and `kappa_0`.
-    - `a_alpha`, `b_alpha`, `a_sigma`, `b_sigma`, `nu`, `a1` and `a2`: hyperparameters.
+    Args:
+        table: The rows. It is not changed.
+        spec: What is known of some columns, such as `{"grade": {"kind": "ordinal"}}`. The rest is
+            inferred, and `fit.kinds` shows how.
+        seed: By default a fresh one, which `fit.seed` records.
+        prior: "learned" by default, or "published" for the fixed prior of Feldman and Kowal.
+        components: The truncation of the Dirichlet process: 4 to 32 by default, by the table's
+            size. 1 is the Gaussian copula.
+        factors: The number of latent factors. By default there is no such layer.
+        groups: Up to three columns whose values get random effects. By default they are found.
+        entities: The columns that name people or the like, who are kept out of synthetic rows and
+            saved fits. By default they are found.
+        chains: 4 by default.
+        draws: How many each chain keeps: 100 by default.
+        sweeps: A fixed length for each chain. By default the run goes on until it converges.
+        warmup: The part of `sweeps` that is discarded: half by default.
+        budget: The nominal CPU seconds up to which an unconverged run grows, before it warns.
+        keep_labels: Whether the trace keeps each row's component.
+        devices: JAX devices that share out the rows, such as `jax.devices()`.
+        progress: Whether to show a bar. By default, in terminals and notebooks.
+        **hyperparameters: `delta`, `D_0`, `nu_mix` and `kappa_0` of the published prior; `a_alpha`
+            and `b_alpha` of the concentration; `a_sigma`, `b_sigma`, `nu`, `a1` and `a2` of the
+            factors.
+
+    Example:
+        >>> fit = gx.fit_gmc(gx.datasets.penguins(), seed=0)
+        >>> tables = fit.impute(m=10)
     """
+    named = {
+        "prior": prior,
+        "components": components,
+        "factors": factors,
+        "groups": groups,
+        "entities": entities,
+        "chains": chains,
+        "draws": draws,
+        "sweeps": sweeps,
+        "warmup": warmup,
+        "budget": budget,
+        "keep_labels": keep_labels,
+    }
+    given = {name: value for name, value in named.items() if value is not None}
     learned, seed = parse_learned(spec), resolve_seed(seed)
-    settings = Options.parse(learned.options, options)
+    options = Options.parse(learned.options, {**given, **hyperparameters})
     schema = infer_schema(table, learned)
-    chains, table = prepare(schema, table, settings, seed, devices), table.copy()
+    ready = prepare(schema, table, options, seed, devices)
     with WorkerPool("Sampling", "sweeps", progress) as workers:
-        first = int(np.clip(round(FIRST_COST / chains.costs.sweep, -2), LEAST_SWEEPS, MOST_FIRST))
-        chains = chains.run(chains.first_stage(settings.sweeps or first), workers)
-        fit = GMCFit.of(schema, table, chains)
-        far = fit.diagnose().table["ess"].min() < MIN_ESS / 2
-        budget = settings.budget or (BUDGET_IF_FAR if far else BUDGET)
-        cost = chains.costs.sweep * settings.chains
-        most = min(int(budget / cost), MOST_SWEEPS)
-        if not far and budget >= BUDGET:
-            most = max(most, 2 * first)
-        while settings.sweeps is None and not fit.diagnose().ok:
-            more = 0 if too_few_draws(settings) else min(chains.done, most - chains.done)
-            if more < chains.done / 4:
-                message = f"The run ended, within its budget, after {chains.done:,} sweeps."
-                if not too_few_draws(settings) and 2 * chains.done <= MOST_SWEEPS:
-                    message += f" budget={math.ceil(2 * chains.done * cost)} allows twice that."
-                warnings.warn(f"{message} {fit.diagnose()}", ConvergenceWarning, stacklevel=2)
-                break
-            chains = chains.run(chains.next_stage(more), workers, spend=True)
-            fit = GMCFit.of(schema, table, chains)
-    return fit
+        return run_to_convergence(ready, partial(GMCFit.of, schema, table.copy()), workers)
 
 
 def impute(
-    table: pd.DataFrame,
+    table: Table,
     spec: Mapping[Any, Any] | None = None,
     m: int = 10,
     seed: int | None = None,
-    *,
-    progress: bool | None = None,
-    **options: Any,
-) -> Imputations:
-    """Fit, as `fit_gmc` does, and return `m` completed tables. Their `.fit` is the fit."""
+    **options: Unpack[FitOptions],
+) -> Imputations[GMCFit]:
+    """Fit a table, and return its multiple imputations. Their `.fit` is the fit.
+
+    Args:
+        table, spec, seed, **options: As for `fit_gmc`.
+        m: How many completed tables.
+    """
     m = whole_number("m", m, most=MOST_TABLES)
-    return fit_gmc(table, spec, seed, progress=progress, **options).impute(m=m, progress=progress)
+    return fit_gmc(table, spec, seed, **options).impute(m=m, progress=options.get("progress"))

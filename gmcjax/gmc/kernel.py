@@ -1,12 +1,11 @@
 """The Gibbs sweep as a kernel for `numpyro.infer.MCMC`."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jax import Array
 from jax.custom_batching import sequential_vmap
 from numpyro.infer.mcmc import MCMCKernel
@@ -16,15 +15,16 @@ from gmcjax.gmc.checks.quantities import to_named, to_parameters
 from gmcjax.gmc.gibbs.blocks import Blocks
 from gmcjax.gmc.gibbs.sweep import sweep
 from gmcjax.gmc.model.latent_mixture import LatentMixture
-from gmcjax.gmc.model.options import Options
+from gmcjax.gmc.model.options import ModelOptions, Options
 from gmcjax.gmc.model.state import Rows, State
-from gmcjax.gmc.preparing import prepare
 from gmcjax.gmc.run.costs import early_sweeps
 from gmcjax.gmc.run.layout import cells_in_blocks
+from gmcjax.gmc.run.preparing import prepare
 from gmcjax.gmc.run.start import start_state
 from gmcjax.numerics.compiling import on_cpu
 from gmcjax.numerics.draws import GENERATOR, Key
 from gmcjax.spec.learned import parse_learned
+from gmcjax.tables.codec.given import Table
 from gmcjax.tables.infer.schema import infer_schema
 
 RUN_OPTIONS = ("chains", "sweeps", "warmup", "draws", "budget", "keep_labels", "entities")
@@ -42,12 +42,16 @@ class GMCKernel(MCMCKernel):
 
     `MCMC(GMCKernel(table), num_warmup=300, num_samples=300).run(key)` collects the raw parameters,
     which are not identified. `complete` turns a state into a completed table.
+
+    Args:
+        table, spec, **options: As for `gmcjax.fit_gmc`, less the options of the run.
     """
 
     sample_field = "parameters"
+    model = None  # ArviZ asks every kernel for its NumPyro model, and accepts none.
 
     def __init__(
-        self, table: pd.DataFrame, spec: Mapping[Any, Any] | None = None, **options: Any
+        self, table: Table, spec: Mapping[Any, Any] | None = None, **options: Unpack[ModelOptions]
     ) -> None:
         if unused := [name for name in options if name in RUN_OPTIONS]:
             raise GmcjaxError(f"{unused[0]} is no option of a kernel. MCMC sets the run's length.")
@@ -56,7 +60,9 @@ class GMCKernel(MCMCKernel):
         self.schema, self._table = infer_schema(table, learned), table.copy()
         self._chains = prepare(self.schema, table, settings, seed=0)
 
-    def init(self, rng_key: Key, num_warmup: int, *unused: Any, **unnamed: Any) -> KernelState:
+    def init(
+        self, rng_key: Key, num_warmup: int, *unused: object, **unnamed: object
+    ) -> KernelState:
         chains = self._chains
 
         def start(words: Any) -> State:
@@ -75,7 +81,7 @@ class GMCKernel(MCMCKernel):
         batched = jax.random.key_data(rng_key).ndim > 1
         return jax.vmap(one)(rng_key) if batched else one(rng_key)
 
-    def sample(self, state: KernelState, *unused: Any, **unnamed: Any) -> KernelState:
+    def sample(self, state: KernelState, *unused: object, **unnamed: object) -> KernelState:
         step = self._step
         if on_cpu():
             step = sequential_vmap(step)  # Faster there, and LAPACK's batches stay small.
@@ -90,7 +96,7 @@ class GMCKernel(MCMCKernel):
         swept = sweep(key, state.turn, _unwrap(state), Blocks(cells), prior, schedule)
         return _wrap(swept, state.rng_key, state.turn + 1)
 
-    def complete(self, state: KernelState) -> pd.DataFrame:
+    def complete(self, state: KernelState) -> Table:
         """Return the table with the fills of one chain's state, such as `mcmc.last_state`."""
         if state.turn.ndim:
             raise GmcjaxError("Take one chain first: jax.tree.map(lambda x: x[0], state).")

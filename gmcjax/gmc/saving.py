@@ -1,30 +1,32 @@
 """A fitted mixture copula as the content of a netCDF file, and back."""
 
 from dataclasses import asdict, replace
+from typing import TypeVar
 
 import numpy as np
 
 from gmcjax.gmc.checks import quantities, verdict
-from gmcjax.gmc.fit import GMCFit, Training
 from gmcjax.gmc.model.encoding import Choice, Encoding, Grouping
 from gmcjax.gmc.model.margins import Margin
 from gmcjax.gmc.model.options import Options
 from gmcjax.gmc.model.state import Rows, State
 from gmcjax.gmc.posterior.draws import Posterior
 from gmcjax.gmc.posterior.panels import Panel
-from gmcjax.gmc.preparing import prepare, scale_of
+from gmcjax.gmc.posterior.sharing import Sharing
+from gmcjax.gmc.result import GMCResult, Training
 from gmcjax.gmc.run.chains import Chains
+from gmcjax.gmc.run.preparing import prepare, scale_of
 from gmcjax.gmc.run.record import Record
-from gmcjax.gmc.sharing import Sharing
 from gmcjax.inference.results import Draws
 from gmcjax.inference.storage import Saved, as_arrays, as_dataset
 from gmcjax.tables.codec.packing import pack, unpack
 from gmcjax.tables.codec.schema import Schema
 
+Fit = TypeVar("Fit", bound=GMCResult)
 TRACE_GROUPS = ("posterior", "identified", "parameters", "clustering")
 
 
-def to_saved(fit: GMCFit, training: Training | None = None) -> Saved:
+def to_saved(fit: GMCResult, training: Training | None = None) -> Saved:
     encoding, panel = fit._posterior.encoding, fit._posterior.panel
     columns = encoding.columns
     corners = [
@@ -53,7 +55,7 @@ def to_saved(fit: GMCFit, training: Training | None = None) -> Saved:
     return Saved("gmc", settings, groups)
 
 
-def from_saved(saved: Saved) -> GMCFit:
+def from_saved(kind: type[Fit], saved: Saved) -> Fit:
     settings = saved.settings
     schema, options = Schema.from_json(settings["schema"]), Options(**settings["options"])
     groups = {name: Draws.from_dataset(saved.groups[name]) for name in TRACE_GROUPS}
@@ -84,9 +86,7 @@ def from_saved(saved: Saved) -> GMCFit:
         )
         training = Training(table, chains)
     judged = verdict.verdict(groups["identified"], options, stuck, settings["notes"])
-    return GMCFit(
-        groups, seed, schema, options, sweeps, posterior, judged, stuck, training, sharing
-    )
+    return kind(groups, seed, schema, options, sweeps, posterior, judged, stuck, training, sharing)
 
 
 def _chain_arrays(chains: Chains) -> dict[str, np.ndarray]:

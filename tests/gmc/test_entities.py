@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from gmcjax.gmc.model.encoding import Encoding
-from gmcjax.gmc.preparing import scale_of
-from gmcjax.gmc.sharing import EntityStructure
+from gmcjax.gmc.posterior.sharing import EntityStructure
+from gmcjax.gmc.run.preparing import scale_of
 from gmcjax.tables.infer.schema import infer_schema
 from tests.gmc.panels import patients, with_numeric_key
 
@@ -16,7 +16,7 @@ def found(table, stated=None):
     schema = infer_schema(table)
     low, high, _ = schema.encode(table)
     encoding = Encoding.learn(low, high, [scale_of(column) for column in schema.modelled])
-    entities = EntityStructure.of(schema, encoding, table, stated).entities
+    entities = EntityStructure.of_table(schema, encoding, table, stated).entities
     return ["+".join(table.columns[list(own.key)]) + "*" * own.labelled for own in entities]
 
 

@@ -231,23 +231,23 @@ def test_only_a_warm_up_favours_large_clusters(gappy, monkeypatch):
 
 
 def test_a_run_grows_until_its_budget_ends_and_then_names_the_columns(gappy, monkeypatch):
-    monkeypatch.setattr("gmcjax.gmc.api.MOST_FIRST", 20)
+    monkeypatch.setattr("gmcjax.gmc.checks.stopping.MOST_FIRST", 20)
     with pytest.warns(gx.ConvergenceWarning, match=r"(?s)budget.*\[(x|y|a|visits).*extend"):
         fitted = gx.fit_gmc(gappy, seed=0, budget=0.4)
     assert fitted.sweeps > 20 and not fitted.diagnose().ok
 
 
 def test_a_run_near_convergence_doubles_once_past_the_default_budget(gappy, monkeypatch):
-    monkeypatch.setattr("gmcjax.gmc.api.MOST_FIRST", 20)
-    monkeypatch.setattr("gmcjax.gmc.api.BUDGET", 1e-5)
-    monkeypatch.setattr("gmcjax.gmc.api.MIN_ESS", 0)
+    monkeypatch.setattr("gmcjax.gmc.checks.stopping.MOST_FIRST", 20)
+    monkeypatch.setattr("gmcjax.gmc.checks.stopping.BUDGET", 1e-5)
+    monkeypatch.setattr("gmcjax.gmc.checks.stopping.MIN_ESS", 0)
     with pytest.warns(gx.ConvergenceWarning):
         found = [gx.fit_gmc(gappy, seed=0, budget=budget).sweeps for budget in (None, 2e-5, 1e-6)]
     assert found == [40, 40, 20]
 
 
 def test_the_budget_that_a_warning_names_doubles_the_run(gappy, monkeypatch):
-    monkeypatch.setattr("gmcjax.gmc.api.MOST_FIRST", 20)
+    monkeypatch.setattr("gmcjax.gmc.checks.stopping.MOST_FIRST", 20)
     monkeypatch.setattr("gmcjax.gmc.checks.verdict.MAX_R_HAT", 1)
     with pytest.warns(gx.ConvergenceWarning) as caught:
         first = gx.fit_gmc(gappy, seed=0, budget=0.4)

@@ -9,8 +9,8 @@ from pandas.testing import assert_frame_equal
 from scipy import stats
 
 import gmcjax as gx
+from gmcjax.gmc.adapter import mark_new_groups
 from gmcjax.gmc.checks.quantities import identified
-from gmcjax.gmc.given import mark_new_groups
 from gmcjax.gmc.model.grouping_selection import choose_groupings
 from gmcjax.gmc.model.warp import GRID, rewarp
 from gmcjax.tables.codec.column import Rule

@@ -47,6 +47,15 @@ def test_numpyro_runs_the_kernel(pair, x64, method):
     assert table.notna().all(axis=None) and table.mask(pair.isna()).equals(pair)
 
 
+def test_arviz_converts_a_run_of_the_kernel(pair):
+    import arviz as az
+
+    mcmc = MCMC(gx.GMCKernel(pair, components=1), num_warmup=20, num_samples=20, progress_bar=False)
+    mcmc.run(jax.random.key(0))
+    mu = az.from_numpyro(mcmc)["posterior"]["mu"]
+    assert mu.dims[:2] == ("chain", "draw") and np.array_equal(mu[0], mcmc.get_samples()["mu"])
+
+
 def test_numpyro_goes_on_from_a_warm_up_with_a_typed_key(pair):
     kernel = gx.GMCKernel(pair, components=1)
     mcmc = MCMC(kernel, num_warmup=20, num_samples=20, progress_bar=False)

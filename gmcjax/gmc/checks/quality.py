@@ -1,19 +1,15 @@
 """How closely synthetic rows resemble real ones, as a whole and one by one."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+import scipy  # Its `stats` and `spatial` load on first use, which imputing never comes to.
 from jaxtyping import Bool, Float, Int
-from scipy.spatial import KDTree
-from scipy.stats import ks_2samp, rankdata
 
 from gmcjax.errors import TableError
 from gmcjax.gmc.model.encoding import Matrix
 from gmcjax.tables.codec.column import Column
-from gmcjax.tables.codec.schema import Schema
 
 NEIGHBOURS = 15
 MOST_CLASSIFIED = 2000  # Rows of each table.
@@ -36,63 +32,29 @@ class Disclosure(NamedTuple):
     unseen: float
 
 
-@dataclass(frozen=True, repr=False)
-class Quality:
-    """A comparison with the real table, whose gaps are filled first.
+class Comparison(NamedTuple):
+    """See `Quality`."""
 
-    `margins`: by column, the largest gap between the CDFs, or a nominal one's total variation.
-    `association`: by pair, the largest gap between correlations of ranks or of levels' indicators.
-    `classifier_auc`: how well 15 nearest neighbours tell the tables apart; 0.5 is not at all.
-    `copied`: the share of synthetic rows that equal a real row in all its observed cells.
-    `repeated`: the share of real rows that equal another real row, which is what chance gives.
-    These two look up 5,000 rows at most, among the real rows that are at least half observed.
-    `disclosure`: how often synthetic rows come very near a real row, against unseen real rows.
-    """
-
-    margins: pd.Series
-    association: pd.Series
+    margins: dict[str, float]
+    association: dict[str, float]
     classifier_auc: float
     copied: float
     repeated: float
     disclosure: Disclosure
 
-    def __repr__(self) -> str:
-        gaps = {"Margins": self.margins, "Pairwise associations": self.association}
-        lines = [
-            f"{what} differ by {gap.mean():.3f} on average, "
-            f"and most for {gap.idxmax()}: {gap.max():.3f}."
-            for what, gap in gaps.items()
-            if len(gap)
-        ]
-        return "\n".join(
-            [
-                *lines,
-                f"A classifier tells real from synthetic rows with an AUC of "
-                f"{self.classifier_auc:.3f} (0.5 is guessing).",
-                f"{self.copied:.1%} of synthetic rows equal a real row, and {self.repeated:.1%} of "
-                "real rows equal another one.",
-                f"Disclosure: {self.disclosure.synthetic:.1%} of synthetic rows lie very near a "
-                f"real row, as {self.disclosure.unseen:.1%} of unseen real rows would. "
-                "This is no guarantee of privacy.",
-            ]
-        )
-
 
 def compare(
-    schema: Schema,
-    real: pd.DataFrame,
-    completed: pd.DataFrame,
-    synthetic: pd.DataFrame,
-    keys: Sequence[Hashable],
+    columns: Sequence[Column],
+    original: Matrix,
+    tables: tuple[Matrix, Matrix],
+    entity: Int[np.ndarray, " real"],
     seed: int,
-) -> Quality:
-    """`keys` are the columns that name the real rows' entities."""
-    columns = schema.modelled
-    original, *tables = (_numbers(schema, table) for table in (real, completed, synthetic))
+) -> Comparison:
+    """Compare two `tables`: the completed `original`, and synthetic rows."""
     if min(map(len, tables)) <= NEIGHBOURS:
         raise TableError(f"A comparison needs over {NEIGHBOURS} rows in each table. Give more.")
     both = np.vstack(tables)
-    is_real = np.arange(len(both)) < len(real)
+    is_real = np.arange(len(both)) < len(original)
     features = [_features(x, column) for x, column in zip(both.T, columns, strict=True)]
     margins = {
         column.label: _distance(x[is_real], x[~is_real], column)
@@ -115,22 +77,14 @@ def compare(
             )
         )
 
-    return Quality(
-        pd.Series(margins),
+    return Comparison(
+        margins,
         _association_gaps(features, is_real, [column.label for column in columns]),
         _auc(np.hstack(features), is_real, rng),
         share_matched(tables[1], themselves=False),
         share_matched(tables[0], themselves=True),
-        _disclosure(np.hstack(features), is_real, _entity_codes(completed, keys), rng),
+        _disclosure(np.hstack(features), is_real, entity, rng),
     )
-
-
-def _entity_codes(table: pd.DataFrame, keys: Sequence[Hashable]) -> Int[np.ndarray, " row"]:
-    """Number the rows' entities by the key that has most. Without one, each row is its own."""
-    rows = np.arange(len(table))
-    codes = (pd.factorize(table[key])[0] for key in keys if key in table)
-    finest = max(codes, key=np.max, default=rows)
-    return np.where(finest < 0, -1 - rows, finest)
 
 
 def _disclosure(
@@ -170,30 +124,26 @@ def _matches(
     return left
 
 
-def _numbers(schema: Schema, table: pd.DataFrame) -> Matrix:
-    """A cell that is still empty, such as a skipped question, counts as the lowest value."""
-    low, high, _ = schema.encode(table, unseen="gap")
-    return np.where(low == high, low, np.where(np.isfinite(high), high, low))
-
-
 def _distance(
     a: Float[np.ndarray, " row"], b: Float[np.ndarray, " other"], column: Column
 ) -> float:
     if column.kind != "nominal":
-        return float(ks_2samp(a, b, method="asymp").statistic)
-    first, second = (pd.Series(x).value_counts(normalize=True) for x in (a, b))
-    return float(first.sub(second, fill_value=0).abs().sum() / 2)
+        return float(scipy.stats.ks_2samp(a, b, method="asymp").statistic)
+    level = np.unique(np.r_[a, b], return_inverse=True)[1]
+    share = np.r_[np.full(len(a), 1 / len(a)), np.full(len(b), -1 / len(b))]
+    return float(np.abs(np.bincount(level, share)).sum() / 2)
 
 
 def _features(x: Float[np.ndarray, " row"], column: Column) -> Features:
     if column.kind != "nominal":
-        return rankdata(x)[:, None] / len(x)
-    return (x[:, None] == pd.Series(x).value_counts().index[:MOST_INDICATORS].to_numpy()) / 2
+        return scipy.stats.rankdata(x)[:, None] / len(x)
+    levels, counts = np.unique(x, return_counts=True)
+    return (x[:, None] == levels[np.argsort(-counts)[:MOST_INDICATORS]]) / 2
 
 
 def _association_gaps(
     features: list[Features], is_real: Bool[np.ndarray, " row"], labels: list[str]
-) -> pd.Series:
+) -> dict[str, float]:
     def correlation(x: Features) -> Float[np.ndarray, "feature feature"]:
         x = (x - x.mean(0)) / x.std(0).clip(1e-9)
         return x.T @ x / len(x)
@@ -202,7 +152,7 @@ def _association_gaps(
     gaps = np.abs(correlation(every[is_real]) - correlation(every[~is_real]))
     gaps = np.maximum.reduceat(np.maximum.reduceat(gaps, starts), starts, axis=1)
     pairs = zip(*np.triu_indices(len(labels), 1), strict=True)
-    return pd.Series({f"{labels[a]} ~ {labels[b]}": gaps[a, b] for a, b in pairs}, dtype=float)
+    return {f"{labels[a]} ~ {labels[b]}": gaps[a, b] for a, b in pairs}
 
 
 def _auc(features: Features, is_real: Bool[np.ndarray, " row"], rng: np.random.Generator) -> float:
@@ -210,6 +160,6 @@ def _auc(features: Features, is_real: Bool[np.ndarray, " row"], rng: np.random.G
     n = min(MOST_CLASSIFIED, is_real.sum(), (~is_real).sum())
     points = np.vstack([rng.choice(features[own], n, replace=False) for own in (is_real, ~is_real)])
     points += rng.normal(0, 1e-6, points.shape)  # Ties would otherwise favour the earlier table.
-    nearest = KDTree(points).query(points, NEIGHBOURS + 1)[1][:, 1:]
-    ranks = rankdata((nearest < n).mean(1))
+    nearest = scipy.spatial.KDTree(points).query(points, NEIGHBOURS + 1)[1][:, 1:]
+    ranks = scipy.stats.rankdata((nearest < n).mean(1))
     return float((ranks[:n].mean() - (n + 1) / 2) / n)

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
 from jaxtyping import Float
 
 from gmcjax.gmc.model.encoding import Choice, Encoding
@@ -25,6 +24,7 @@ from gmcjax.gmc.model.state import (
 )
 from gmcjax.gmc.posterior.draws import Posterior
 from gmcjax.gmc.run.record import Record
+from gmcjax.inference.diagnostics import Diagnosis
 from gmcjax.inference.results import Draws
 from gmcjax.tables.codec.column import Column
 
@@ -89,9 +89,19 @@ def identified(record: Record, posterior: Posterior, columns: Sequence[Column]) 
     )
 
 
-def headline(every: Draws, r_hat: pd.Series) -> Draws:
+def trace_groups(
+    every: Draws, judged: Diagnosis, posterior: Posterior, columns: Sequence[Column]
+) -> dict[str, Draws]:
+    return {
+        "posterior": headline(every, judged.table["r_hat"].to_dict()),
+        "identified": every,
+        "parameters": raw_parameters(posterior.parameters, posterior.encoding, columns),
+    }
+
+
+def headline(every: Draws, r_hat: Mapping[str, float]) -> Draws:
     """Return what ArviZ can plot: the slowest quantities, the imputed means, then some of each."""
-    slowest = list(r_hat.sort_values(ascending=False, kind="stable").index)
+    slowest = sorted(r_hat, key=lambda name: -np.nan_to_num(r_hat[name]))
     own = {name: [q for q in slowest if q.startswith(f"{name}[")] for name in every.values}
     in_turn = filter(None, chain(*zip_longest(*own.values())))
     ranked = dict.fromkeys([*slowest[:SLOWEST], *own.get("imputed_mean", []), *in_turn])

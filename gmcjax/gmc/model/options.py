@@ -2,11 +2,12 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gmcjax.arguments import real_number, suggest, whole_number
 from gmcjax.errors import GmcjaxError, GmcjaxWarning
@@ -32,6 +33,29 @@ _FIXED_BASE = ("delta", "D_0", "nu_mix", "kappa_0")
 _OF_FACTORS = ("a_sigma", "b_sigma", "nu", "a1", "a2")
 _LEAST = {"components": 1, "factors": 0, "chains": 1, "sweeps": 2, "warmup": 0, "draws": 1}
 _MOST = {"components": 200, "factors": 1000, "chains": 256, "draws": 100_000}
+
+
+class Hyperparameters(TypedDict, total=False):
+    a_alpha: float
+    b_alpha: float
+    a_sigma: float
+    b_sigma: float
+    nu: float
+    a1: float
+    a2: float
+    delta: float
+    D_0: ArrayLike
+    nu_mix: float
+    kappa_0: float
+
+
+class ModelOptions(Hyperparameters, total=False):
+    """The keywords that say what the model is, whoever runs its chains."""
+
+    prior: Literal["learned", "published"] | None
+    components: int | None
+    factors: int | None
+    groups: Sequence[Hashable] | None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 
 import jax
 import numpy as np
-import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from gmcjax.gmc.model.encoding import Encoding, Matrix
@@ -63,18 +62,22 @@ class Posterior:
         margins = self.encoding.margins
         matrix, pairs = np.eye(len(margins)), np.array(np.triu_indices(len(margins), 1))
         if pairs.size and self.encoding.groupings:
-            spans = replace(self, panel=None).simulate(
-                CORRELATED_ROWS, 100, seed, True, WorkerPool()
-            )
-            numbers = np.concatenate([own[:, list(margins)] for _, own in spans])
+            from scipy.stats import rankdata
+
+            numbers = self.sample(CORRELATED_ROWS, 100, seed)[:, list(margins)]
             steps = np.array([margin.scale.step for margin in margins.values()])
             numbers[:, steps > 0] = np.round(numbers[:, steps > 0] / steps[steps > 0])
-            return pd.DataFrame(numbers).corr("spearman").to_numpy()
+            return np.corrcoef(rankdata(numbers, axis=0).T)
         if pairs.size:
             picked = spread(np.clip(10**6 // pairs.size, 4, 100), self.shape, seed)
             law, cuts = self.law.at(picked), bin_cuts(list(margins.values()))
             matrix[*pairs] = matrix[*pairs[::-1]] = law.rank_correlation(cuts, pairs).mean(0)
         return matrix
+
+    def sample(self, n: int, draws: int, seed: int) -> Matrix:
+        """Return `n` independent rows."""
+        spans = replace(self, panel=None).simulate(n, draws, seed, True, WorkerPool())
+        return np.concatenate([numbers for _, numbers in spans])
 
     def simulate(
         self, n: int, draws: int, seed: int, adjust: bool, workers: WorkerPool
@@ -82,7 +85,7 @@ class Posterior:
         """Yield `n` rows from `draws` posterior draws, in random order, a span at a time."""
         size = self.panel.size if self.panel else 1
         picked = spread(min(draws, -(-n // size)), self.shape, seed)
-        laws = {draw: self._law_at(draw, adjust) for draw in set(picked)}
+        laws = {draw: self.law_at(draw, adjust) for draw in set(picked)}
 
         def fill(numbers: Matrix, start: int, job: tuple[int, Job]) -> None:
             index, (draw, units) = job
@@ -142,7 +145,18 @@ class Posterior:
         self._given(low, high, jobs, seed, True, workers, keep)
         return fills
 
-    def _law_at(self, draw: int, adjust: bool) -> LatentMixture:
+    def by_novelty(
+        self, draw: int, low: Matrix, high: Matrix
+    ) -> Iterator[tuple[int, Bool[np.ndarray, " row"], Parameters]]:
+        """Split rows by the groupings in which they are new: yield a code, the rows and a draw."""
+        groupings, novelty = self.encoding.groupings, np.zeros(len(low), int)
+        for c, grouping in enumerate(groupings):
+            novelty += grouping.is_new(low, high) << c
+        for code in np.unique(novelty).tolist():
+            fresh = [c for c in range(len(groupings)) if code >> c & 1]
+            yield code, novelty == code, with_new_groups(self.draw(draw), fresh)
+
+    def law_at(self, draw: int, adjust: bool) -> LatentMixture:
         law = LatentMixture.of(jax.tree.map(lambda x: x[None], self.draw(draw)))
         return law if adjust else law.tabulated()
 
@@ -158,21 +172,13 @@ class Posterior:
     ) -> None:
         """Draw the rows of each job given their intervals, and pass them on to `keep`."""
         # Batches of rows that are filled one after another under one seed must not share noise.
-        stream, groupings = zlib.crc32(np.ascontiguousarray(low).data), self.encoding.groupings
-        novelty = np.zeros(len(low), int)
-        for c, grouping in enumerate(groupings):
-            novelty += grouping.is_new(low, high) << c
+        stream = zlib.crc32(np.ascontiguousarray(low).data)
 
         def run(index: int) -> None:
             draw, rows = jobs[index]
-            law = self._law_at(draw, adjust)
+            law = self.law_at(draw, adjust)
             numbers = np.empty((len(rows), len(self.encoding.columns)))
-            for new in np.unique(novelty[rows]).tolist():
-                own, fresh = (
-                    novelty[rows] == new,
-                    [c for c in range(len(groupings)) if new >> c & 1],
-                )
-                parameters = with_new_groups(self.draw(draw), fresh)
+            for new, own, parameters in self.by_novelty(draw, low[rows], high[rows]):
                 cells = self.encoding.cells(low[rows[own]], high[rows[own]], law, adjust)
                 u, group = draw_given(new_key(seed, stream, index, new), cells, parameters, workers)
                 shifted = law._replace(

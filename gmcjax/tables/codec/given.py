@@ -1,18 +1,18 @@
-"""The values on which rows outside the fit are conditioned."""
+"""The values that synthetic rows are given, in place of drawn ones."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gmcjax.arguments import listing, suggest
-from gmcjax.errors import GmcjaxError, TableError
-from gmcjax.gmc.model.encoding import Encoding, Matrix
-from gmcjax.gmc.sharing import LABELS_REASON
+from gmcjax.errors import GmcjaxError
 from gmcjax.tables.codec.column import put
-from gmcjax.tables.codec.schema import Schema
+from gmcjax.tables.codec.schema import Matrix, Schema
+
+Table = pd.DataFrame  # For the modules that only hand one on.
+LABELS_REASON = "its values point to single entities"  # Why a shareable fit ignores a column.
 
 
 def given_table(
@@ -51,31 +51,6 @@ def given_table(
     empty = pd.Series(np.full(n, np.nan))
     table = pd.DataFrame({j: cells.get(name, empty) for j, name in enumerate(names)})
     return table.set_axis(pd.Index(names, tupleize_cols=False), axis=1)
-
-
-def refuse_unobserved_levels(schema: Schema, encoding: Encoding, low: Matrix, high: Matrix) -> None:
-    """A nominal level that the spec or a dtype lists, but no fitted row had, has no law."""
-    for j, choice in encoding.nominal.items():
-        if (stray := np.setdiff1d(low[low[:, j] == high[:, j], j], choice.levels)).size:
-            column = schema.modelled[j]
-            raise TableError(
-                f"{column.where}: no fitted row had the level {column.to_values(stray)[0]!r}. "
-                "Fit rows that have it. For new rows, unseen='gap' lets it pass."
-            )
-
-
-def mark_new_groups(
-    schema: Schema, encoding: Encoding, table: pd.DataFrame, low: Matrix, high: Matrix
-) -> None:
-    """Turn an unseen level of a grouping, which reads as unknown, into a group of its own."""
-    named = [j for j, _ in encoding.groupings if j in encoding.nominal]
-    if (low[:, named] < high[:, named]).any():
-        # With every column filled and every question asked, the wanted cells are the empty ones.
-        plain = tuple(replace(column, fill=True, rules=()) for column in schema.columns)
-        empty = replace(schema, columns=plain).encode(table, "gap").wanted
-        for j in named:
-            unseen = (low[:, j] < high[:, j]) & ~empty[:, j]
-            low[unseen, j] = high[unseen, j] = -1
 
 
 def with_given(schema: Schema, numbers: Matrix, known: pd.DataFrame) -> pd.DataFrame:

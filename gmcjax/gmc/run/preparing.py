@@ -1,13 +1,13 @@
 """From a table to chains that are ready to run, or to a refusal before anything is compiled."""
 
 import zlib
+from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import numpy as np
-import pandas as pd
 
 from gmcjax.arguments import listing, suggest
 from gmcjax.errors import GmcjaxError, TableError
@@ -22,17 +22,20 @@ from gmcjax.memory import check_memory
 from gmcjax.numerics.compiling import current_device
 from gmcjax.parallel import core_count
 from gmcjax.tables.codec.column import Column
+from gmcjax.tables.codec.given import Table
 from gmcjax.tables.codec.schema import Schema
 
 MOST_LATENT = 1000
 
+Devices: TypeAlias = Sequence[jax.Device] | jax.Device
+
 
 def prepare(
     schema: Schema,
-    table: pd.DataFrame,
+    table: Table,
     options: Options,
     seed: int,
-    devices: Any = None,
+    devices: Devices | None = None,
     encoding: Encoding | None = None,
 ) -> Chains:
     """Return chains that have not yet started, or refuse a table that they cannot run on."""
@@ -62,7 +65,7 @@ def prepare(
     return Chains(encoding, cells, rows, options, seed, layout)
 
 
-def _devices(devices: Any) -> list[jax.Device]:
+def _devices(devices: Devices | None) -> list[jax.Device]:
     if devices is None:
         return [current_device()]
     listed = list(devices) if isinstance(devices, list | tuple) else [devices]

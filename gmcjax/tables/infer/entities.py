@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from gmcjax.gmc.model.grouping_selection import MOST_UTILITIES, Codes
+Codes = Int[np.ndarray, " row"]  # -1 where unknown.
 
 Pairs = Int[np.ndarray, "2 pair"]  # Of rows.
 
-FEWEST_GROUPS = 5
+FEWEST_GROUPS, FEW_GROUPS = 5, 13
 MOST_DISTINCT = 0.8  # Of the rows: a key must repeat.
 PAIRS_PER_GROUP, MOST_PAIRS = 16, 8000
 EXPECTED = 10  # Events that chance must give before their absence counts.
@@ -112,7 +112,7 @@ class _Table(NamedTuple):
             )
         small = own.grouping and is_label and size < SMALL_GROUP * (1 + bool(others[1]))
         # A few groups are usually the arms or sites of a design, so they need more, as a pair does.
-        if not stated and evidence + small < 1 + (len(sizes) <= MOST_UTILITIES + 1 or len(key) > 1):
+        if not stated and evidence + small < 1 + (len(sizes) <= FEW_GROUPS or len(key) > 1):
             return None
         personal = [j for j in range(len(self.variables)) if j in key or self.points_to(j, codes)]
         labelled = is_label and (stated or evidence > 0 or not own.ordered)
@@ -186,7 +186,7 @@ class _Table(NamedTuple):
         fine = {
             j: _pairs_within(v.codes, self.rng)
             for j, v in enumerate(self.variables)
-            if v.ordered and MOST_UTILITIES < v.levels <= MOST_DISTINCT * (v.codes >= 0).sum()
+            if v.ordered and FEW_GROUPS <= v.levels <= MOST_DISTINCT * (v.codes >= 0).sum()
         }
         unequal = {(a, b): self.differences(b, fine[a])[0] for a, b in combinations(fine, 2)}
         best = sorted(unequal, key=unequal.__getitem__)[:COMPOSITE_KEYS]

@@ -1,0 +1,136 @@
+"""A fit in the sampler's own terms: its draws, its verdict and what may be shared of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Int
+
+from gmcjax.arguments import whole_number
+from gmcjax.errors import GmcjaxError
+from gmcjax.gmc.checks import quantities, verdict
+from gmcjax.gmc.model.options import Options
+from gmcjax.gmc.posterior.draws import Posterior
+from gmcjax.gmc.posterior.sharing import EntityStructure, Sharing, anonymise, without_values
+from gmcjax.gmc.run.chains import Chains
+from gmcjax.inference.diagnostics import Diagnosis
+from gmcjax.inference.results import Draws, Result
+from gmcjax.parallel import WorkerPool
+from gmcjax.tables.codec.given import Table
+from gmcjax.tables.codec.schema import Schema
+
+
+class Training(NamedTuple):
+    """All that concerns the fitted rows. A saved fit holds it only when asked."""
+
+    table: Table
+    chains: Chains
+
+
+@dataclass(repr=False, eq=False)
+class GMCResult(Result):
+    """The part of `GMCFit` that needs no table."""
+
+    groups: Mapping[str, Draws]
+    seed: int
+    schema: Schema
+    options: Options
+    sweeps: int
+    _posterior: Posterior
+    _verdict: Diagnosis
+    _stuck: Sequence[str]
+    _training: Training | None
+    _sharing: Sharing | None = None  # None until the fit has been made shareable.
+
+    @classmethod
+    def of(cls, schema: Schema, table: Table, chains: Chains) -> Self:
+        assert chains.record is not None
+        record, columns = chains.record, schema.modelled
+        posterior = Posterior(chains.encoding, record.parameters)
+        every = quantities.identified(record, posterior, columns)
+        stuck = list(verdict.stuck_cells(chains, columns))
+        judged = verdict.verdict(every, chains.options, stuck, list(verdict.notes(chains, columns)))
+        groups = quantities.trace_groups(every, judged, posterior, columns)
+        return cls(
+            groups=groups | {"clustering": quantities.clustering(record)},
+            seed=chains.seed,
+            schema=schema,
+            options=chains.options,
+            sweeps=chains.done,
+            _posterior=posterior,
+            _verdict=judged,
+            _stuck=stuck,
+            _training=Training(table, chains),
+        )
+
+    @property
+    def groupings(self) -> list[str]:
+        """The columns whose every value has effects of its own on the others."""
+        return [
+            self.schema.modelled[own.column].label for own in self._posterior.encoding.groupings
+        ]
+
+    @property
+    def entities(self) -> list[str]:
+        """The columns that name people or the like, each of whom has several rows."""
+        return list(self._sharing.entities) if self._sharing else self._structure.names(self.schema)
+
+    def shareable(self) -> Self:
+        """Return the fit without its rows, and without anything that points to one entity.
+
+        Synthetic rows, a default saved file and a report all come from this.
+        """
+        return self if self._sharing else self._shareable
+
+    def diagnose(self) -> Diagnosis:
+        return self._verdict
+
+    def extend(self, sweeps: int | None = None, *, progress: bool | None = None) -> Self:
+        """Return a fit whose chains have run `sweeps` further: by default, as far again."""
+        table, chains = self._rows("run on")
+        stage = chains.next_stage(self.sweeps if sweeps is None else whole_number("sweeps", sweeps))
+        with WorkerPool("Sampling", "sweeps", progress) as workers:
+            return self.of(self.schema, table, chains.run(stage, workers))
+
+    def occupancy(self) -> Int[np.ndarray, "chain draw comp"]:
+        """Return the number of rows in each component, largest first."""
+        return np.sort(self.groups["clustering"].values["occupancy"])[..., ::-1]
+
+    @property
+    def _fitted_rows(self) -> int:
+        return int(self.groups["clustering"].values["occupancy"][0, 0].sum())
+
+    @cached_property
+    def _structure(self) -> EntityStructure:
+        if self._training is None:
+            return EntityStructure.of_posterior(self.schema, self._posterior, self._fitted_rows)
+        encoding, table = self._posterior.encoding, self._training.table
+        return EntityStructure.of_table(self.schema, encoding, table, self.options.entities)
+
+    @cached_property
+    def _shareable(self) -> Self:
+        if not self._structure.entities and not any(self._structure.private):
+            return replace(self, _training=None, _sharing=Sharing())
+        schema, posterior, sharing = anonymise(self.schema, self._posterior, self._structure)
+        every = without_values(self.groups["identified"], self._structure, self.schema)
+        judged = verdict.verdict(every, self.options, self._stuck, self._verdict.notes)
+        groups = quantities.trace_groups(every, judged, posterior, schema.modelled)
+        return replace(
+            self,
+            groups={**self.groups, **groups},
+            schema=schema,
+            _posterior=posterior,
+            _verdict=judged,
+            _training=None,
+            _sharing=sharing,
+        )
+
+    def _rows(self, task: str) -> Training:
+        if self._training is None:
+            raise GmcjaxError(
+                f"This fit was saved without its rows, so it cannot {task}. Pass the table, as in "
+                "fit.impute(table), or save the fit with rows=True."
+            )
+        return self._training
