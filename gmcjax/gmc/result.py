@@ -113,7 +113,8 @@ class GMCResult(Result):
     def _shareable(self) -> Self:
         if not self._structure.entities and not any(self._structure.private):
             return replace(self, _training=None, _sharing=Sharing())
-        schema, posterior, sharing = anonymise(self.schema, self._posterior, self._structure)
+        rows = self.groups["clustering"].values["occupancy"]
+        schema, posterior, sharing = anonymise(self.schema, self._posterior, self._structure, rows)
         every = without_values(self.groups["identified"], self._structure, self.schema)
         judged = verdict.verdict(every, self.options, self._stuck, self._verdict.notes)
         groups = quantities.trace_groups(every, judged, posterior, schema.modelled)

@@ -41,6 +41,26 @@ def test_groups_too_small_for_a_category_are_entities():
     assert found(patients(0, 100, 4)[["chart", "weight"]]) == ["chart*"]
 
 
+def test_measurements_that_are_taken_again_mark_a_panel():
+    rng, table = np.random.default_rng(0), patients(0, 100, 12)
+    age = (table.born.dt.year - 1930 + 2 * rng.random(len(table))).round()
+    again = table[["chart", "weight"]].assign(age=age, height=table.height + rng.normal(size=1200))
+    assert found(again) == ["chart*"]
+
+
+def test_an_index_marks_a_small_trial_and_may_be_text():
+    small, table = (patients(0, n, 10)[["chart", "visit", "weight"]] for n in (12, 60))
+    assert (
+        found(small) == found(table.assign(visit="week " + table.visit.astype(str))) == ["chart*"]
+    )
+    assert found(patients(1, 4, 40)) == ["chart*"]
+
+
+def test_large_categories_may_have_coarse_classes():
+    table, job = workers(0, 3000)
+    assert found(table.assign(manual=job % 2 == 0, skill=1 + job % 4)) == []
+
+
 def test_a_few_typos_hide_no_panel():
     table = patients(0, 60, 12)[["chart", "height", "weight"]]
     table.loc[::50, "height"] += 10

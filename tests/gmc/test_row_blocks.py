@@ -88,7 +88,7 @@ def test_labels_have_their_gaps_integrated_out(missing):
     label, z = map(
         np.asarray,
         draw_labels(
-            LabelUniforms(*(x := uniforms(SLOTS + 2))[:2], x[2:]), start, copies(gap), LAWS
+            LabelUniforms((x := uniforms(SLOTS + 2))[:SLOTS], *x[SLOTS:]), start, copies(gap), LAWS
         ),
     )
     known = COVARIANCE[:, ~gap][..., ~gap]
@@ -191,9 +191,7 @@ def test_a_row_of_gaps_leaves_its_component_at_once():
     cells, label = cells_of(copies(MEAN[0].astype("f4")), gaps=range(5)), np.zeros(N, "i4")
     far = LAWS._replace(mean=30 * LAWS.mean)
     u = copies(np.asarray(far.mean[0]))
-    label, u = quick_jit(move_labels)(
-        LabelUniforms(*uniforms(2), None), u, 0, label, cells, PARAMETERS.knots, far, 0
-    )
+    label, u = quick_jit(move_labels)(uniforms(2), u, 0, label, cells, PARAMETERS.knots, far, 0)
     assert np.allclose(u.T, far.mean[label], atol=1e-4) and len(np.unique(label)) == 3
 
 

@@ -110,6 +110,12 @@ def test_few_people_or_a_numeric_key_give_nobody_away(people, visits, change):
     assert fit.shareable().kinds.levels[["chart", "height"]].eq("").all()
 
 
+def test_the_empty_components_of_the_published_prior_widen_nothing():
+    real = patients(0, 60, 8)
+    fake = gx.fit_gmc(real, seed=0, sweeps=200, chains=2, prior="published").simulate(8000, seed=0)
+    assert np.allclose(fake[["height", "weight"]].std(), real[["height", "weight"]].std(), 0.15)
+
+
 def test_a_released_file_gives_nobody_away(tmp_path):
     real, loaded = patients(7, 24, 8), gx.load(RELEASED)
     assert loaded.groupings == loaded.entities == ["chart"]

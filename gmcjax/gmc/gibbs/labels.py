@@ -19,15 +19,13 @@ SLOTS = 3  # The most gaps of one row that the label step integrates out.
 
 
 class LabelUniforms(NamedTuple):
-    """The random numbers of either step for labels."""
-
-    label: Float[Array, " row"]
-    choice: Float[Array, " row"]  # Which gaps to integrate out, or whether to accept.
     gaps: Float[Array, "slot row"]
+    label: Float[Array, " row"]
+    choice: Float[Array, " row"]  # Which gaps to integrate out.
 
     @classmethod
     def draw(cls, noise: Noise, rows: int) -> "LabelUniforms":
-        return cls(noise.uniform(rows), noise.uniform(rows), noise.uniform(SLOTS, rows))
+        return cls(noise.uniform(SLOTS, rows), noise.uniform(rows), noise.uniform(rows))
 
 
 def choose_gaps(

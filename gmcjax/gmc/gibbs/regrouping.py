@@ -50,7 +50,7 @@ class GroupUniforms(NamedTuple):
 
     @classmethod
     def draw(cls, noise: Noise, groupings: int, rows: int) -> "GroupUniforms":
-        return cls(*noise.uniform(2, groupings, rows), *noise.uniform(4, rows))
+        return cls(*noise.uniform(groupings, 2, rows).swapaxes(0, 1), *noise.uniform(4, rows))
 
 
 def proposals_of(parameters: Parameters) -> tuple[GroupProposal, ...]:

@@ -11,7 +11,6 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from gmcjax.gmc.gibbs.bounds import agrees, widths
-from gmcjax.gmc.gibbs.labels import LabelUniforms
 from gmcjax.gmc.model.density import ComponentLaws, Labels, Latent, log_joint
 from gmcjax.gmc.model.state import Cells
 from gmcjax.numerics.compiling import barrier
@@ -22,7 +21,7 @@ WIDE = 0.15
 
 
 def move_labels(
-    uniforms: LabelUniforms,
+    uniforms: Float[Array, "2 row"],
     u: Latent,
     shift: Float[ArrayLike, "*latent_row"],
     label: Labels,
@@ -42,7 +41,7 @@ def move_labels(
     power = np.arange(3)[:, None, None]  # Selecting is vectorised, and stacking is not.
     powers = jnp.where(held, jnp.where(power > 0, u, 1) * jnp.where(power > 1, u, 1), 0)
     fit = table @ barrier(powers).reshape(-1, n) + laws.log_weight[:, None]
-    new = pick(uniforms.label, barrier(fit + jnp.transpose(log_prior)))
+    new = pick(uniforms[0], barrier(fit + jnp.transpose(log_prior)))
 
     both = barrier(jnp.concatenate([label, new]))
     own = barrier(look_up(barrier(jnp.hstack([laws.mean, log_sd])), both).T)
@@ -50,6 +49,6 @@ def move_labels(
     moved = barrier(jnp.where(held, u, own[:d, n:] + (u - own[:d, :n]) * jnp.exp(growth)))
     joint = log_joint(jnp.hstack([u, moved]), both, laws)
     before, after = joint.reshape(2, n) - take(fit, both.reshape(2, n), 0)
-    accept = jnp.log(uniforms.choice) < after - before + sum(growth)
+    accept = jnp.log(uniforms[1]) < after - before + sum(growth)
     accept = barrier(accept & agrees(moved + shift, held, cells, knots))
     return jnp.where(accept, new, label), jnp.where(accept, moved, u)

@@ -95,7 +95,10 @@ def sweep(
 
 
 def draw_rows(key: Key, turn: Int[Array, ""], rows: Rows, cells: Cells, model: Model) -> Rows:
-    """Update one block of rows, given the parameters. The two steps for labels take turns."""
+    """Update one block of rows, given the parameters.
+
+    The two steps for labels take turns, and so share their random numbers.
+    """
     parameters, laws, proposals = model.parameters, model.laws, model.proposals
     knots, label, group, n = parameters.knots, rows.label, rows.group, len(rows.label)
     for_entries, for_labels, for_factors, for_groups = with_noise(
@@ -122,7 +125,7 @@ def draw_rows(key: Key, turn: Int[Array, ""], rows: Rows, cells: Cells, model: M
     label, u = lax.cond(
         turn % 2 == 0,
         lambda: draw_labels(for_labels, u, cells.gaps, laws, log_prior),
-        lambda: move_labels(for_labels, u, shift, label, cells, knots, laws, log_prior),
+        lambda: move_labels(for_labels.gaps[:2], u, shift, label, cells, knots, laws, log_prior),
     )
     eta = draw_factors(for_factors, u, label, parameters) if len(rows.eta) else rows.eta
     return Rows(u=u, eta=eta, label=label, group=group)

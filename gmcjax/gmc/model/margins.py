@@ -90,7 +90,7 @@ class Tail(NamedTuple):
         height = self.heights[-1] + (slope * adjustment.stretch[:, self.end])[draw, None] * depth
         value = height if self.power == 1 else self.origin + inv_boxcox(height, self.power)
         # The excess grows a little, or draws would pile up at the wild value and give it away.
-        return value + self.excess * (1 + np.abs(depth) / 2)
+        return value + self.excess * (1 + np.abs(depth) / 3)
 
     def tamed(self) -> "Tail":
         """Return the tail with its outer heights held to a multiple of the inner ones' slope."""

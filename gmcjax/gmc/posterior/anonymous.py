@@ -44,6 +44,7 @@ def anonymous_posterior(
     private: Sequence[bool],
     entities: Sequence[EntityCount],
     group: Int[np.ndarray, "grouping row"],
+    occupancy: Int[np.ndarray, "chain draw comp"],
 ) -> Posterior:
     """Return the posterior of the `columns` that stay, without the `private` groupings.
 
@@ -59,8 +60,8 @@ def anonymous_posterior(
             counts[c], pairs = np.zeros(own.log_affinity.shape[2:]), group[c - 1 : c + 1]
             np.add.at(counts[c], tuple(pairs[:, (pairs >= 0).all(0)]), 1)
     draws = [
-        _anonymous_draw(posterior.draw(t), entries, private, entities, counts)
-        for t in range(np.prod(posterior.shape))
+        _anonymous_draw(posterior.draw(t), entries, private, entities, counts, rows > 0)
+        for t, rows in enumerate(np.concatenate(occupancy))
     ]
 
     def stacked(*arrays: np.ndarray) -> np.ndarray:
@@ -86,6 +87,7 @@ def _anonymous_draw(
     private: Sequence[bool],
     entities: Sequence[EntityCount],
     counts: dict[int, Float[np.ndarray, "context group"]],
+    occupied: Bool[np.ndarray, " comp"],
 ) -> Parameters:
     law = jax.tree.map(
         lambda x: np.asarray(x[0], float),
@@ -106,7 +108,9 @@ def _anonymous_draw(
             inside = 1 / (_reach(chain[: grouping + 1]) ** 2).sum(1)
         exposed |= inside < min(FEWEST_IN_COMPONENT, count if grouping is None else count / 2)
     normals, public = _without_effects(normals, chain, private)
-    normals, public = _merged(normals, public, exposed)
+    # The smallest of the others joins them. Empty ones describe nobody, and may lie far out.
+    exposed[np.where(exposed | ~occupied, np.inf, normals.weight).argmin()] = True
+    normals, public = _merged(normals, public, exposed & occupied)
 
     (comps, d), square = normals.mean[:, entries].shape, np.ix_(entries, entries)
     covariance = normals.covariance[:, entries[:, None], entries] + 1e-6 * np.eye(d)
@@ -179,11 +183,9 @@ def _without_effects(
 
 
 def _merged(
-    normals: Normals, public: list[GroupLaw], exposed: Bool[np.ndarray, " comp"]
+    normals: Normals, public: list[GroupLaw], pool: Bool[np.ndarray, " comp"]
 ) -> tuple[Normals, list[GroupLaw]]:
-    """Give the `exposed` components, and the smallest of the rest, one law with their moments."""
-    pool = exposed.copy()
-    pool[np.where(exposed, np.inf, normals.weight).argmin()] = True
+    """Give the components of the `pool` one law, with their moments."""
     share = (normals.weight[pool] + TINY) / (normals.weight[pool] + TINY).sum()
     weight, mean, covariance = (array.copy() for array in normals)
     centred = mean[pool] - share @ mean[pool]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from gmcjax.errors import GmcjaxError
 from gmcjax.gmc.model.encoding import Choice, Encoding, Matrix
@@ -64,13 +65,16 @@ class EntityStructure(NamedTuple):
         table = schema.build(posterior.sample(min(rows, MOST_SIMULATED), draws=1, seed=0))
         numbers = schema.numbers(table)
         variables = variables_of(schema, numbers, None, grouped)
-        # A panel's first visit has exactly one row of each entity, as the margins still show.
-        firsts = {
-            round(margin.observed(margin.values[:1])[0] * (rows - schema.modelled[k].gaps))
+        counts = [
+            np.diff(margin.observed(np.unique(margin.values)), prepend=0)
+            * (rows - schema.modelled[k].gaps)
             for k, margin in encoding.margins.items()
-        }
+        ]
         for j, grouping in zip(grouped, encoding.groupings, strict=True):
-            variables[j] = variables[j]._replace(indexed=len(grouping.values) in firsts)
+            # Each visit of a panel has a row of nearly every entity, and never two.
+            shares = [x.round() / len(grouping.values) for x in counts]
+            indexed = any(x.max() <= 1 and (x[0] == 1 or np.median(x) >= 0.75) for x in shares)
+            variables[j] = variables[j]._replace(indexed=indexed)
         found = cls._of(schema, encoding, numbers, variables, None, SIMULATED_SLACK)
         if not found.entities:
             return found
@@ -102,7 +106,10 @@ class EntityStructure(NamedTuple):
 
 
 def anonymise(
-    schema: Schema, posterior: Posterior, structure: EntityStructure
+    schema: Schema,
+    posterior: Posterior,
+    structure: EntityStructure,
+    occupancy: Int[np.ndarray, "chain draw comp"],
 ) -> tuple[Schema, Posterior, Sharing]:
     """Return the schema and the posterior with nothing left in them that points to an entity."""
     entities, encoding = structure.entities, posterior.encoding
@@ -134,7 +141,9 @@ def anonymise(
     ]
     shared = replace(schema, columns=tuple(columns))
     group = np.array([own.find(numbers, numbers) for own in encoding.groupings])
-    posterior = anonymous_posterior(posterior, kept, structure.private, numbers_of, group)
+    posterior = anonymous_posterior(
+        posterior, kept, structure.private, numbers_of, group, occupancy
+    )
     sharing, key = Sharing(structure.names(schema)), entities[0].key[0] if entities else -1
     if key in hidden and (key in modelled or schema.columns[key].inferred):
         finest = entities[0]

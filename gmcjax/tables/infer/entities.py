@@ -16,14 +16,16 @@ Codes = Int[np.ndarray, " row"]  # -1 where unknown.
 
 Pairs = Int[np.ndarray, "2 pair"]  # Of rows.
 
-FEWEST_GROUPS, FEW_GROUPS = 5, 13
+FEWEST_GROUPS, FEW_GROUPS = 4, 13
 MOST_DISTINCT = 0.8  # Of the rows: a key must repeat.
 PAIRS_PER_GROUP, MOST_PAIRS = 16, 8000
 EXPECTED = 10  # Events that chance must give before their absence counts.
 TYPOS = 0.1  # Of those events, the share that "never" allows.
 MOSTLY = 0.5  # The intraclass correlation above which a column is a trait of the group.
+NEARLY = 0.9  # Above this one it is all but fixed, as a height is that is measured again.
 ROUGH = 0.7  # Neighbouring keys must differ this much, as a share of how any two do.
 SMALL_GROUP = 5  # Rows; twice as many if the group has a trait.
+LARGE_GROUP = 30
 FEWEST_SHARING = 3  # Entities to a level, under which the level points to them.
 COMPOSITE_KEYS = 3
 
@@ -98,26 +100,33 @@ class _Table(NamedTuple):
         differences = [self.differences(j, pairs) for j in range(len(self.variables))]
         fixed = [j for j, (unequal, _) in enumerate(differences) if unequal <= self.slack]
         traits = [j for j, (_, apart) in enumerate(differences) if apart < 1 - MOSTLY]
-        others = [
-            [j for j in columns if j not in key and not self.is_indicator(j, codes)]
-            for columns in (fixed, traits)
-        ]
-        is_label = len(key) == 1 and (not own.ordered or own.serial)
-        if own.ordered:  # What follows a number smoothly is a function of it, as a band of age is.
-            others = [[j for j in columns if self.is_rough(j, codes)] for columns in others]
-        evidence = self.attributes(others[0], len(sizes)) + (own.identifier and any(others))
-        if not own.ordered or any(others):
-            evidence += own.indexed or any(
-                self.is_index(j, codes) for j in range(len(self.variables))
-            )
-        small = own.grouping and is_label and size < SMALL_GROUP * (1 + bool(others[1]))
-        # A few groups are usually the arms or sites of a design, so they need more, as a pair does.
-        if not stated and evidence + small < 1 + (len(sizes) <= FEW_GROUPS or len(key) > 1):
+        number = sizes.sum() ** 2 / (sizes.astype(float) ** 2).sum()
+        # Counts lie as densely as serial numbers do, but some are far commoner than others.
+        is_label = len(key) == 1 and (not own.ordered or (own.serial and 2 * number > len(sizes)))
+        # A measurement is no category, so less marks it as the key of whoever shares it.
+        least = MOSTLY if own.grouping and not is_label else NEARLY
+        steady = [j for j in traits if differences[j][1] < 1 - least]
+        # What follows a number smoothly is a function of it, as a band of age is.
+        telling = {
+            j
+            for j in {*fixed, *traits}.difference(key)
+            if not self.is_indicator(j, codes) and (not own.ordered or self.is_rough(j, codes))
+        }
+        attributes = [self.variables[j] for j in telling.intersection(fixed)]
+        fine = sum(v.ordered and not v.serial and 2 * v.levels > len(sizes) + 1 for v in attributes)
+        # A category may well have one other coding or class, as a town has a region.
+        classed = any(v.serial or (not v.ordered and v.levels > 2) for v in attributes)
+        signs = fine + (len(telling.intersection(steady).difference(fixed)) > 1)
+        signs += own.identifier and bool(telling)
+        if telling or not own.ordered:
+            signs += own.indexed or any(self.is_index(j, codes) for j in range(len(differences)))
+        evidence = 2 * signs + (len(attributes) > fine + classed)
+        small = own.grouping and not own.ordered and size < SMALL_GROUP * (1 + bool(telling))
+        if not stated and evidence + 2 * small < _evidence_needed(len(sizes), size, is_label, key):
             return None
+        fixed += [j for j in range(len(differences)) if self.is_recorded_once(j, codes)]
         personal = [j for j in range(len(self.variables)) if j in key or self.points_to(j, codes)]
-        labelled = is_label and (stated or evidence > 0 or not own.ordered)
-        count = sizes.sum() ** 2 / (sizes.astype(float) ** 2).sum()
-        return Entity(key, labelled, count, size, sorted({*fixed, *key}), traits, personal, pairs)
+        return Entity(key, is_label, number, size, sorted({*fixed, *key}), traits, personal, pairs)
 
     def differences(self, j: int, pairs: Pairs) -> tuple[float, float]:
         """Return how often, and how far, the rows of a pair differ, as shares of any two rows'."""
@@ -149,21 +158,19 @@ class _Table(NamedTuple):
         holders = (np.unique(key[(own.codes == level) & (key >= 0)]) for level in (0, 1))
         return own.levels == 2 and min(map(len, holders)) == 1
 
-    def attributes(self, fixed: list[int], groups: int) -> int:
-        """Count the fixed measurements, and one more for any coarser columns.
-
-        A category may well have one other coding or class, as a town has a region.
-        """
-        own = [self.variables[j] for j in fixed]
-        fine = sum(v.ordered and not v.serial and 2 * v.levels > groups + 1 for v in own)
-        classed = any(v.serial or (not v.ordered and v.levels > 2) for v in own)
-        return fine + (len(own) > fine + classed)
+    def is_recorded_once(self, j: int, key: Codes) -> bool:
+        """Tell whether column j is filled in once for each group, as at a first visit."""
+        counts = np.bincount(key[(self.variables[j].codes >= 0) & (key >= 0)], minlength=1)
+        return bool(counts.max() == 1 and 2 * counts.sum() > key.max())
 
     def is_index(self, j: int, key: Codes) -> bool:
-        """Tell whether column j is ordered and never repeats within a group, as visits do not."""
+        """Tell whether column j never repeats within a group, as visits do not."""
         codes = self.variables[j].codes
         both = (codes >= 0) & (key >= 0)
-        if not self.variables[j].ordered or not both.any():
+        # Of two crossed sets of labels, the entities are the more numerous.
+        if not (
+            both.any() and (self.variables[j].ordered or self.variables[j].levels <= key.max())
+        ):
             return False
         within, alike = (_equal_pairs(np.bincount(x[both])) for x in (key, codes))
         by_chance = 2 * within * alike / float(both.sum()) ** 2
@@ -191,6 +198,16 @@ class _Table(NamedTuple):
         unequal = {(a, b): self.differences(b, fine[a])[0] for a, b in combinations(fine, 2)}
         best = sorted(unequal, key=unequal.__getitem__)[:COMPOSITE_KEYS]
         return (pair for pair in best if unequal[pair] < 1 - TYPOS)
+
+
+def _evidence_needed(groups: int, size: float, is_label: bool, key: tuple[int, ...]) -> int:
+    """A sign counts 2, and coarse fixed columns together 1.
+
+    A few groups, or large ones, are usually the arms, sites or classes of a study.
+    """
+    if len(key) > 1 or groups < 8 or (groups <= FEW_GROUPS and not is_label):
+        return 5 if groups == FEWEST_GROUPS else 3
+    return 2 if groups <= FEW_GROUPS or size >= LARGE_GROUP else 1
 
 
 def _can_be_key(sizes: Int[np.ndarray, " group"]) -> bool:

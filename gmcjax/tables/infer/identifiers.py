@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from gmcjax.tables.naming import FEW, named_as_amount, named_as_birth, named_as_time
+from gmcjax.tables.naming import FEW, named_as
 from gmcjax.tables.notation import Numbers
 
 LONG_DIGITS = 9
@@ -14,7 +14,7 @@ LONG_DIGITS = 9
 def looks_serial(label: str, cells: Numbers) -> bool:
     """Tell whether whole numbers, NaN for a gap, could be row numbers or serial numbers."""
     numbers = cells[np.isfinite(cells)]
-    if len(numbers) < FEW or named_as_time(label):
+    if len(numbers) < FEW or named_as(label, "time"):
         return False
     values = np.unique(numbers)
     # Short numbers are told from measurements only by being nearly complete and unique.
@@ -23,7 +23,7 @@ def looks_serial(label: str, cells: Numbers) -> bool:
     ranks = not ordered and len(values) < len(numbers)  # Ranks have ties.
     if tidy and not ranks and values[-1] - values[0] < len(cells) * (2 if ordered else 1):
         return True
-    if named_as_amount(label) or _are_timestamps(values) or (values % 100 == 0).all():
+    if named_as(label, "amount") or _are_timestamps(values) or (values % 100 == 0).all():
         return False
     digits = len(f"{values[-1]:.0f}")
     full_length = (values >= 10.0 ** (digits - 1)).mean()
@@ -40,17 +40,16 @@ def could_be_keys(label: str, values: Numbers) -> bool:
     Measurements would tie where numbers lie densely, and long ones would not spread evenly.
     """
     count = len(values)
-    if named_as_time(label) or named_as_amount(label) or named_as_birth(label):
+    if named_as(label, "time", "amount", "birth"):
         return False
-    if (
-        count < 2
-        or not np.ptp(values)
-        or (values != np.round(values)).any()
-        or _are_timestamps(values)
-    ):
+    if count < 2 or not np.ptp(values) or (values % 1).any() or _are_timestamps(values):
         return False
     uneven = np.abs((values - values[0]) / np.ptp(values) - np.linspace(0, 1, count)).max()
-    long = values[0] >= 1e4 and values[-1] < 10 * values[0] and (values % 100 > 0).any()
+    long = (
+        values[0] >= (1e3 if count >= 30 and np.ptp(values) > 1e3 else 1e4)
+        and values[-1] < 10 * values[0]
+        and (values % 100 > 0).any()
+    )
     return bool(count**2 >= 6 * np.ptp(values) or (long and uneven < 2 / count**0.5))
 
 
