@@ -69,6 +69,14 @@ def matching(cells: pd.Series, pattern: str) -> Bool[np.ndarray, " row"]:
     return found.fill_null(False).to_numpy(zero_copy_only=False)
 
 
+def plain_numbers(texts: pd.Series) -> Numbers:
+    """Return the plain numbers among texts, and NaN for the rest."""
+    plain = pa.array(
+        texts.where(matching(texts, SHORT_NUMBER)), pa.large_string(), from_pandas=True
+    )
+    return np.array(plain.cast(pa.float64()))
+
+
 def holds_numbers(dtype: Dtype) -> bool:
     return dtype.kind in "iuf"
 
@@ -107,12 +115,10 @@ class Notation:
         return np.where(gap, -np.inf, numbers), np.where(gap, np.inf, numbers)
 
     def _read_each(self, cells: pd.Series) -> tuple[Numbers, Numbers]:
-        low, high = np.empty((2, len(cells)))
-        plain = np.zeros(len(cells), bool)
+        low = np.full(len(cells), np.nan)
         if self.scale == "number" and self.style == NumberStyle() and holds_text(cells.dtype):
-            # Most text is plain numbers, which Arrow reads many times faster than a loop.
-            plain = matching(cells, SHORT_NUMBER)
-            low[plain] = high[plain] = pa.array(cells[plain]).cast(pa.float64()).to_numpy()
+            low = plain_numbers(cells)  # Most text, which Arrow reads far faster than a loop.
+        high, plain = low.copy(), ~np.isnan(low)
         codes, values = distinct(cells[~plain])
         low[~plain], high[~plain] = np.vstack([self.read_values(values), GAP])[codes].T
         return low, high

@@ -108,7 +108,7 @@ def _numbers(column: Column, cells: pd.Series) -> Numbers:
 
 
 def _codes(column: Column, numbers: Numbers) -> list[float]:
-    signed = naming.named_as_signed(column.label)
+    signed = naming.named_as(column.label, "signed")
     return find_codes(numbers[np.isfinite(numbers)], column.kind == "datetime", signed)
 
 
@@ -160,7 +160,7 @@ def _codes_message(column: Column, found: list[Any], stated: bool) -> Iterator[s
 
 
 def _births_to_come(column: Column, numbers: Numbers) -> Iterator[str]:
-    if not naming.named_as_birth(column.label):
+    if not naming.named_as(column.label, "birth"):
         return
     years = 1970 + numbers[np.isfinite(numbers)] / (365.25 * 86_400)
     if ((datetime.date.today().year + 2 < years) & (years < 2077)).any():

@@ -39,7 +39,9 @@ def cautions(profiles: Sequence[Profile], rows: pd.Index) -> Iterator[str]:
         )
     yield from _empty_rows(modelled, rows)
     yield from _identical_columns(inferred, len(rows))
-    if blank := [c for c in guessed if "" in (_stripped(level) for level in c.levels or ())]:
+    if blank := [
+        c for c in guessed if any(isinstance(v, str) and not v.strip() for v in c.levels or ())
+    ]:
         names = listing(repr(c.label) for c in blank)
         yield (
             f"Empty text counts as a level, not as a gap, in {names}. "
@@ -117,10 +119,6 @@ def _dates_as_numbers(column: Column, numbers: Numbers) -> Iterator[str]:
                 'or give a column of text {"format": "%Y%m%d"} in the spec, or state the '
                 "column's 'kind' to accept this."
             )
-
-
-def _stripped(level: object) -> str | None:
-    return level.strip() if isinstance(level, str) else None
 
 
 def _bare(text: str) -> str:

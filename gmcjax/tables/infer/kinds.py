@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
 
 from gmcjax.arguments import listing
 from gmcjax.errors import SpecError, TableError
@@ -87,7 +86,7 @@ def _from_values(name: Hashable, label: str, cells: pd.Series, entry: Entry) -> 
     numeric = entry.kind in NUMERIC_KINDS or any(
         [entry.bounds, entry.censored is not None, entry.format]
     )
-    if not stated and not numeric and naming.names_a_person(label):
+    if not stated and not numeric and naming.named_as(label, "person"):
         return Profile(ignored(column, "its name marks an identifier"))
     try:
         codes, values = distinct(_representative(cells, entry))
@@ -96,6 +95,7 @@ def _from_values(name: Hashable, label: str, cells: pd.Series, entry: Entry) -> 
     if not values:
         return _unusable(column, entry, "nothing is observed")
 
+    counts = np.bincount(codes[codes >= 0])
     if entry.levels is not None:
         return _with_stated_levels(column, cells, entry.levels)
     categorical = isinstance(cells.dtype, pd.CategoricalDtype)
@@ -103,7 +103,7 @@ def _from_values(name: Hashable, label: str, cells: pd.Series, entry: Entry) -> 
         # R and Stata also order the levels of identifiers.
         texts = isinstance(values[0], str) and len(values) > MOST_INFERRED_GRADES
         suspect = not stated and (texts or naming.named_as_code(label))
-        if suspect and (reason := _why_not_categories(label, codes, values)):
+        if suspect and (reason := naming.why_not_categories(label, values, counts, len(codes))):
             return Profile(ignored(column, reason))
         kind = "ordinal" if cells.cat.ordered else "nominal"
         return _levelled(column, cells, cells.cat.categories.tolist(), kind, "ordered categories")
@@ -115,7 +115,7 @@ def _from_values(name: Hashable, label: str, cells: pd.Series, entry: Entry) -> 
                 f"{column.where}: the spec makes it numeric, but it holds {values[0]!r:.80}. "
                 "Give it the kind 'nominal', or 'ordinal' with its 'levels'."
             )
-    if not stated and (reason := _why_not_categories(label, codes, values)):
+    if not stated and (reason := naming.why_not_categories(label, values, counts, len(codes))):
         return Profile(ignored(column, reason))
     if entry.kind == "ordinal" and {form_of(value) for value in values} != {"flag"}:
         raise SpecError(
@@ -139,13 +139,6 @@ def _representative(cells: pd.Series, entry: Entry) -> pd.Series:
     dated = entry.kind == "datetime" or entry.format is not None
     plain = not dated and matching(cells, spelling.SHORT_NUMBER).sum() == cells.count()
     return head if plain else cells
-
-
-def _why_not_categories(
-    label: str, codes: Int[np.ndarray, " row"], values: list[Any]
-) -> str | None:
-    counts, named = np.bincount(codes[codes >= 0]), naming.named_as_code(label)
-    return naming.why_not_categories(values, counts, len(codes), named)
 
 
 def _unusable(column: Column, entry: Entry, reason: str) -> Profile:

@@ -131,7 +131,7 @@ def _serial_numbers(profiles: Sequence[Profile], keep: set[int]) -> list[int]:
     return [
         j
         for j, p in suspects.items()
-        if naming.named_as_counter(p.column.label)
+        if naming.named_as(p.column.label, "counter")
         or identifiers.share_a_prefix(p.numbers)
         or not identifiers.predicts_any(p.numbers, others)
     ]

@@ -1,20 +1,22 @@
 """Give a table's cells one spelling: of missing values, of numbers, and of each word."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
 import pandas as pd
 
 from gmcjax.arguments import listing
-from gmcjax.tables import spelling
+from gmcjax.tables import naming, spelling
 from gmcjax.tables.io.accounting import plain_amounts
-from gmcjax.tables.io.casing import in_one_case
 from gmcjax.tables.io.decimals import decimal_mark, needs_point, number_readings
 from gmcjax.tables.io.options import ReadOptions, Say
 from gmcjax.tables.io.totals import check_totals
 from gmcjax.tables.notation import HEAD_ROWS, holds_text, matching
 
+_SHORT_ANSWERS = {"no", "ok", "y", "n", "m", "f"}
+_PAIRS = re.compile(r"((.)\2\W*)+")
 _REGIONS = {"EU", "EMEA", "APAC", "LATAM", "EUROPE", "ASIA"}
 
 
@@ -23,7 +25,6 @@ def clean(
     options: ReadOptions,
     say: Say,
     refuse: Say,
-    *,
     separator: str = "",
     padded_dashes: bool = False,
     bare_gaps: Collection[str] = (),
@@ -32,7 +33,7 @@ def clean(
 
     Unless `options.missing` holds "", the marks that the file uses among its numbers are gaps in
     every column, except where they are stated levels or the column has blank cells.
-    The keywords describe a text file: see `formats.text.TextGrid`.
+    `bare_gaps` are texts that a file's syntax shows to be gaps.
     """
     levels, labels, missing = options.levels, options.labels, [*options.missing, *bare_gaps]
     guessing, blanks = "" not in missing, table.isna().any().to_numpy()
@@ -89,7 +90,7 @@ def clean(
                 )
         cells = cells.mask(cells.isin(gaps)) if gaps else cells
         if j not in readings and texts[j] and (name not in labels or levels.get(name)):
-            cells = in_one_case(name, cells, levels.get(name, ()), say)
+            cells = _in_one_case(name, cells, levels.get(name, ()), say)
         table.isetitem(j, cells)
     check_totals(table, refuse)
     return without_codes(table, options.missing)
@@ -101,6 +102,36 @@ def _may_be_code(mark: str, others: list[str]) -> bool:
         return False
     alike = sum(bool(re.fullmatch(shape, text)) for text in others)
     return 2 * alike > len(others) or not _REGIONS.isdisjoint(map(str.upper, others))
+
+
+def _in_one_case(name: str, cells: pd.Series, levels: Collection[str], say: Say) -> pd.Series:
+    """Spell each text as its stated level, or else as most often, if only case differs.
+
+    Case stays where it may carry meaning: in identifiers, in a column with twins that are no
+    words, such as the genotypes Aa and AA, and where `levels` has both spellings.
+    """
+    counts = cells.value_counts(sort=False)
+    free_text = naming.why_not_categories(name, list(counts.index), counts.to_numpy(), len(cells))
+    if not levels and (naming.named_as(name, "person") or free_text):
+        return cells
+    spellings = defaultdict(list)
+    for text in dict.fromkeys([*levels, *counts.sort_values(ascending=False, kind="stable").index]):
+        if isinstance(text, str):
+            spellings[text.lower()].append(text)
+    twins = {word: texts for word, texts in spellings.items() if len(texts) > 1}
+    if not twins or any(not _is_word(w) or texts[1] in levels for w, texts in twins.items()):
+        return cells
+    changes = {text: usual for usual, *others in twins.values() for text in others}
+    say(
+        f"Column {name!r}: read {listing(f'{old!r} as {new!r}' for old, new in changes.items())}. "
+        "If case matters, list each spelling under 'levels' in the spec."
+    )
+    return cells.mask(cells.isin(changes), cells.map(changes)).astype(cells.dtype)
+
+
+def _is_word(text: str) -> bool:
+    letters = sum(map(str.isalpha, text))
+    return text in _SHORT_ANSWERS or (letters >= 3 and not _PAIRS.fullmatch(text))
 
 
 def without_codes(table: pd.DataFrame, missing: Collection[str]) -> pd.DataFrame:

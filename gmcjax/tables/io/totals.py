@@ -10,13 +10,11 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from jaxtyping import Float
 
 from gmcjax.arguments import listing
 from gmcjax.tables.io.options import Say
-from gmcjax.tables.notation import HEAD_ROWS, matching
-from gmcjax.tables.spelling import SHORT_NUMBER
+from gmcjax.tables.notation import HEAD_ROWS, plain_numbers
 
 Numbers = Float[np.ndarray, "row column"]
 SUMMARY_BELOW = 1e-5
@@ -60,11 +58,9 @@ def _numbers(table: pd.DataFrame) -> Numbers:
 
 def _as_numbers(cells: pd.Series) -> Float[np.ndarray, " row"]:
     texts = cells.astype("string[pyarrow]")
-    if (plain := matching(texts, SHORT_NUMBER)).sum() < texts.count():
-        texts = texts.str.replace(" ?[$€£¥%] ?", "", regex=True)
-        plain = matching(texts, SHORT_NUMBER)
-    numbers = pa.array(texts.where(plain)).cast(pa.float64())
-    return numbers.to_numpy(zero_copy_only=False)
+    if np.isfinite(numbers := plain_numbers(texts)).sum() == texts.count():
+        return numbers
+    return plain_numbers(texts.str.replace(" ?[$€£¥%] ?", "", regex=True))
 
 
 def _candidates(values: Numbers, sums: Numbers, subtotals: bool) -> Iterator[tuple[int, int, int]]:

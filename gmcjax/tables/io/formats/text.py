@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
@@ -34,30 +34,28 @@ _COMMENT = re.compile(r"^#+( [^\r\n]*)?(?![^\r\n])", re.MULTILINE)
 _LEADING_COMMENTS = re.compile(r"(?:[ \t]*(?:(?:#|//|%)[^\r\n]*)?(?:\r\n?|\n))*+(?=[^\r\n])")
 
 
-class TextGrid(NamedTuple):
-    """A file's cells, indexed by line number, with blanks missing."""
-
-    cells: pd.DataFrame
-    separator: str
-    widths: pd.Series  # How many cells each line has.
-    padded_dashes: bool  # Whether a dash has spaces around it, as in a sheet's accounting format.
-    bare_gaps: list[str]  # BARE_NA, if it is in use.
-
-
 def read(path: Path, options: ReadOptions, say: Say, refuse: Say) -> pd.DataFrame:
-    grid = _grid(path, options.encoding, options.separator, options.header_row)
-    table = _unescaped(find_table(path, grid.cells, options.header_row, say, refuse))
-    table = _with_last_gaps(table, grid.widths) if table.shape[1] == 1 else table
-    _say_splitting(table, grid.widths[table.index], say)
-    return clean(
-        table,
-        options,
-        say,
-        refuse,
-        separator=grid.separator,
-        padded_dashes=grid.padded_dashes,
-        bare_gaps=grid.bare_gaps,
-    )
+    text = _text(path, options.encoding)
+    separator, header_row = options.separator, options.header_row
+    if hint := re.match(r'"?sep=(.)"?(?=[\r\n])', text):
+        text, separator = text[hint.end() :], separator or hint[1]
+    start = comments.end() if (comments := _LEADING_COMMENTS.match(text)) else 0
+    sample = text[start : start + SAMPLE]
+    if header_row:
+        above = list(islice(re.finditer(r"\r\n?|\n", text), header_row - 1))
+        sample = text[above[-1].end() if above else 0 :][:SAMPLE]
+    separator = separator or _detect_separator(sample, text[-SAMPLE:]) or _usual_separator(path)
+    # Spaces around a dash are a sign of a spreadsheet's accounting format.
+    padded = bool(re.search(r" - +[\"\r\n" + re.escape(separator) + "]", text))
+    if quoting := "NA" in text and _quotes_all_text(sample, separator):
+        # Python's reader does not tell which cells were quoted. The text holds no other null.
+        text = text[:start] + text[start:].replace('"NA"', '"NA\0"')
+    cells, widths = _grid(path, text, start, separator, quoting)
+    del text  # A long file's would stay in memory beside its cells.
+    table = _unescaped(find_table(path, cells, header_row, say, refuse))
+    table = _with_last_gaps(table, widths) if table.shape[1] == 1 else table
+    _say_splitting(table, widths[table.index], say)
+    return clean(table, options, say, refuse, separator, padded, [BARE_NA] * quoting)
 
 
 def write(chunks: Iterable[pd.DataFrame], path: Path, target: Path) -> None:
@@ -75,21 +73,10 @@ def _usual_separator(path: Path) -> str:
     return "\t" if inner_suffix(path) == ".tsv" else ","
 
 
-def _grid(path: Path, encoding: str, separator: str | None, header_row: int | None) -> TextGrid:
-    text = _text(path, encoding)
-    if hint := re.match(r'"?sep=(.)"?(?=[\r\n])', text):
-        text, separator = text[hint.end() :], separator or hint[1]
-    start = comments.end() if (comments := _LEADING_COMMENTS.match(text)) else 0
-    sample = text[start : start + SAMPLE]
-    if header_row:
-        above = list(islice(re.finditer(r"\r\n?|\n", text), header_row - 1))
-        sample = text[above[-1].end() if above else 0 :][:SAMPLE]
-    separator = separator or _detect_separator(sample, text[-SAMPLE:]) or _usual_separator(path)
-    padded = bool(re.search(r" - +[\"\r\n" + re.escape(separator) + "]", text))
-    if quoting := "NA" in text and _quotes_all_text(sample, separator):
-        # Python's reader does not tell which cells were quoted. The text holds no other null.
-        text = text[:start] + text[start:].replace('"NA"', '"NA\0"')
-
+def _grid(
+    path: Path, text: str, start: int, separator: str, quoting: bool
+) -> tuple[pd.DataFrame, pd.Series]:
+    """Return the cells by line number, with blanks missing, and how many each line has."""
     widths: list[int] = []
     rows, chunks, lines = _rows(path, text, start, separator), [], text.count("\n") + 1
     while chunk := dict(islice(rows, SAMPLE)):
@@ -102,9 +89,7 @@ def _grid(path: Path, encoding: str, separator: str | None, header_row: int | No
             )
         chunks.append(_as_grid(chunk, width, quoting))
     cells = pd.concat(chunks or [pd.DataFrame()]).astype("string")
-    return TextGrid(
-        cells, separator, pd.Series(np.array(widths), cells.index), padded, [BARE_NA] * quoting
-    )
+    return cells, pd.Series(np.array(widths), cells.index)
 
 
 def _text(path: Path, encoding: str) -> str:
