@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import logit
+from numpyro.distributions.constraints import Constraint
 
 from gmcjax.distributions.margins.family import Family, Guess
 from gmcjax.numerics import incomplete, quantiles, scores
-from gmcjax.numerics.domains import NON_NEGATIVE, OPEN_UNIT, POSITIVE, REAL, Domain
+from gmcjax.numerics.domains import NON_NEGATIVE, OPEN_UNIT, POSITIVE, REAL
 from gmcjax.numerics.scores import Rows, Tails, score_from_tails
 
 
@@ -28,7 +29,7 @@ def _standard(
     score: Callable[..., Rows],
     log_density: Callable[..., Rows],
     guess: Callable[[np.ndarray], Guess] = location_and_scale,
-    **shapes: Domain,
+    **shapes: Constraint,
 ) -> Family:
     """Return the location and scale family of a standard variable."""
     return Family(
@@ -45,7 +46,7 @@ def _standard(
 def _renamed(
     name: str,
     base: Family,
-    domains: Mapping[str, Domain],
+    domains: Mapping[str, Constraint],
     convert: Callable[..., Mapping[str, Rows]],
     guess: Callable[[np.ndarray], Guess],
 ) -> Family:
