@@ -32,7 +32,8 @@ class _DeferringFile(io.FileIO):
     """A new file that holds back the error of a failed write until it is closed.
 
     HDF5 crashes the process once a write has failed, or if it cannot read back what it wrote. So
-    what the disk refuses is kept in memory, by its position, for HDF5 to finish with.
+    what the disk refuses is kept in memory, by its position, for HDF5 to finish with. Building the
+    whole file in memory would be simpler, but would double the memory that a large fit needs.
     """
 
     def __init__(self, path: Path) -> None:
