@@ -126,7 +126,9 @@ class _Table(NamedTuple):
             return None
         fixed += [j for j in range(len(differences)) if self.is_recorded_once(j, codes)]
         personal = [j for j in range(len(self.variables)) if j in key or self.points_to(j, codes)]
-        return Entity(key, is_label, number, size, sorted({*fixed, *key}), traits, personal, pairs)
+        return Entity(
+            key, bool(is_label), number, size, sorted({*fixed, *key}), traits, personal, pairs
+        )
 
     def differences(self, j: int, pairs: Pairs) -> tuple[float, float]:
         """Return how often, and how far, the rows of a pair differ, as shares of any two rows'."""
