@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast, overload
 
 import numpy as np
 import pandas as pd
+from jax import Array
 from jaxtyping import Float
 
-from gmcjax.arguments import resolve_seed, suggest, whole_number
+from gmcjax.arguments import check_options, resolve_seed, suggest, whole_number
 from gmcjax.atomic import PathLike
 from gmcjax.errors import GmcjaxError, GmcjaxWarning, SpecError
 from gmcjax.frugal import faults, frames, likelihood
@@ -24,8 +25,12 @@ from gmcjax.spec.writing import parsed_model
 from gmcjax.tables.codec.chunks import CHUNK_ROWS
 
 if TYPE_CHECKING:
+    from gmcjax.frugal.fit import FrugalFit, FrugalOptions
     from gmcjax.frugal.nuts import NutsRun
+    from gmcjax.frugal.priors import Priors
     from gmcjax.frugal.simulator import CopulaSimulator
+    from gmcjax.gmc.api import FitOptions
+    from gmcjax.gmc.fit import GMCFit
 
 JOINT_STATUSES = ("continuous", "mixed", "discrete")
 
@@ -43,7 +48,7 @@ class CopulaModel:
                 "A spec is a dict with an entry for each variable, such as {'Z': {'dist': "
                 "'Normal', 'loc': 0, 'scale': 1}}. For a file, use CopulaModel.from_file(path)."
             )
-        self._spec = _copy(spec)
+        self._spec: dict[str, Any] = {name: _copy(entry) for name, entry in spec.items()}
         self._written: Stated | None = None
         if not states_margins(spec):
             parse_learned(self._spec)
@@ -73,12 +78,18 @@ class CopulaModel:
         do: Interventions | None = None,
         given: pd.DataFrame | None = None,
     ) -> pd.DataFrame:
-        """Draw `n` exact, independent rows. `.attrs["seed"]` records the seed.
+        """Draw `n` exact, independent rows.
 
-        `do` sets variables to a number, to one number per row, or by a rule: text such as
-        "Z > 0", or a function of the DataFrame of earlier variables. The same seed gives the same
-        noise in every arm. `given` holds real covariates outside the copula: its rows are used as
-        they are, or resampled if `n` is another number.
+        Args:
+            n: The number of rows; by default that of `given`.
+            seed: The same seed gives the same noise under every intervention.
+            do: By variable: a number, one number per row, or a rule, which is text such as "Z > 0"
+                or a function of the DataFrame of earlier variables.
+            given: Real covariates outside the copula. Its rows are used as they are, or resampled
+                if `n` is another number.
+
+        Returns:
+            A column for each variable. `.attrs["seed"]` records the seed.
         """
         return frames.Simulation(self._stated("simulate"), n, seed, do, given).table()
 
@@ -109,7 +120,16 @@ class CopulaModel:
     ) -> Effect:
         """Return the true mean of `outcome` under `do`, less its mean under `versus`.
 
-        `versus=None` compares with no intervention. The two arms share their noise.
+        Args:
+            outcome: A variable's name.
+            do: An intervention, as in `simulate`.
+            versus: Another, or None for no intervention.
+            n: The rows simulated in each arm. The two arms share their noise.
+            seed: As in `simulate`.
+            given: As in `simulate`.
+
+        Returns:
+            The `estimate`, with its Monte Carlo standard error `se`.
         """
         stated = self._stated("give an effect")
         return frames.average_effect(stated, outcome, (do, versus), n, seed, given)
@@ -122,9 +142,17 @@ class CopulaModel:
         num_chains: int = 4,
         seed: int | None = None,
     ) -> "NutsRun":
-        """Simulate by NUTS, as frugalCopyla does. The result has "data", "model" and "trace".
+        """Simulate by NUTS, as frugalCopyla does. Only this samples a density of your own.
 
-        Only this can sample a copula density of your own. `joint_status` has no effect.
+        Args:
+            num_warmup: Steps of adaptation in each chain.
+            num_samples: Rows from each chain.
+            joint_status: "continuous", "mixed" or "discrete". It has no effect.
+            num_chains: The number of chains.
+            seed: Repeats a run.
+
+        Returns:
+            A result with the keys "data", "model" and "trace".
         """
         from gmcjax.frugal import nuts
 
@@ -146,28 +174,70 @@ class CopulaModel:
         """
         from gmcjax.frugal.simulator import CopulaSimulator
 
-        self._stated("be a simulator")
-        assert self._written is not None
-        return CopulaSimulator(self._written, rows)
+        return CopulaSimulator(self._stated("be a simulator", zeros=True), rows)
 
     def log_prob(self, table: pd.DataFrame) -> Float[np.ndarray, " row"]:
         """Return each row's log likelihood. A value outside its support gives -inf."""
         stated = self._stated("compute log_prob")
         return likelihood.log_prob(stated, frames.read_columns(table, stated.design.names))
 
-    def fit(self, table: pd.DataFrame, seed: int | None = None, **options: Any) -> Any:
-        """Fit the model to a table, which has a column for each variable.
+    @overload
+    def fit(
+        self, table: pd.DataFrame, seed: int | None = None, **options: "Unpack[FrugalOptions]"
+    ) -> "FrugalFit | GMCFit": ...
 
-        With stated margins the `options` are those of `gmcjax.frugal.fit.fit_frugal`: `draws`,
-        `warmup`, `chains`, `priors` and more. With learned margins they are `gx.fit_gmc`'s.
+    @overload
+    def fit(
+        self, table: pd.DataFrame, seed: int | None = None, **options: "Unpack[FitOptions]"
+    ) -> "FrugalFit | GMCFit": ...
+
+    def fit(
+        self, table: pd.DataFrame, seed: int | None = None, **options: object
+    ) -> "FrugalFit | GMCFit":
+        """Fit the model to a table.
+
+        With learned margins the options are those of `gx.fit_gmc`. With stated margins NUTS
+        estimates every coefficient, whatever the spec states, and the options are those below.
+
+        Args:
+            table: A column for each variable.
+            seed: Repeats a fit. By default a fresh one is drawn and recorded.
+            draws: Posterior draws in each chain; 1000 by default.
+            warmup: Steps of adaptation in each chain; 500 by default.
+            chains: Their number; 4 by default.
+            priors: By "Y_loc" or "Y_loc[X]", a NumPyro distribution, or a number that holds it.
+            target_accept: NUTS's acceptance rate; 0.8 by default. Raise it if steps diverge.
+            log_likelihood: Whether to keep each row's. By default they are, unless very costly.
+            progress: Whether to show a bar. By default, in terminals and notebooks.
+
+        Returns:
+            A `FrugalFit` for stated margins, or a `GMCFit` for learned ones.
         """
         if self._written is None:
             from gmcjax.gmc.api import fit_gmc
 
-            return fit_gmc(table, self._spec, seed=seed, **options)
-        from gmcjax.frugal.fit import fit_frugal
+            return fit_gmc(table, self._spec, seed=seed, **cast("FitOptions", options))
+        from gmcjax.frugal.fit import FrugalOptions, fit_frugal
 
-        return fit_frugal(self._written, table, seed=seed, **options)
+        check_options("A fit with stated margins", options, FrugalOptions.__annotations__)
+        return fit_frugal(self._written, table, seed=seed, **cast(FrugalOptions, options))
+
+    def posterior_model(
+        self, table: pd.DataFrame, priors: "Priors | None" = None
+    ) -> Callable[[], dict[str, Array]]:
+        """Return the NumPyro model that `fit` samples, for other samplers and larger models.
+
+        Args:
+            table: A column for each variable.
+            priors: As in `fit`. Inside a larger model, a prior may depend on its sites.
+
+        Returns:
+            A function with a site for each coefficient, such as "Y_loc[X]", and the likelihood at
+            the site "joint". It returns the coefficients by parameter, such as "Y_loc".
+        """
+        from gmcjax.frugal.posterior import posterior_model
+
+        return posterior_model(self._stated("give a NumPyro model", zeros=True), table, priors)
 
     def inference(self) -> None:
         """Warn, where frugalCopyla silently does nothing."""
@@ -178,27 +248,29 @@ class CopulaModel:
     @cached_property
     def parsed_model(self) -> dict[str, dict[str, Any]]:
         """The spec as frugalCopyla shows it, to check how it was read."""
-        self._stated("show a parsed model")
-        assert self._written is not None
-        return parsed_model(self._written, self._spec)
+        return parsed_model(self._stated("show a parsed model", zeros=True), self._spec)
 
     @cached_property
-    def numpyro_model(self) -> Callable[[], None]:
-        """A NumPyro model of one row, with a deterministic site for each variable."""
-        from gmcjax.frugal import nuts
+    def numpyro_model(self) -> Callable[..., dict[str, Array]]:
+        """A NumPyro model of one row, with a sample site for each variable. It returns the row.
 
-        return nuts.numpyro_model(self._stated("give a NumPyro model"))
+        Its one argument, `given`, holds the values of any given covariates by name.
+        """
+        from gmcjax.frugal.generative import numpyro_model
 
-    def _stated(self, task: str) -> Stated:
+        return numpyro_model(self._stated("give a NumPyro model"))
+
+    def _stated(self, task: str, zeros: bool = False) -> Stated:
+        """Return the stated spec. With `zeros`, it keeps the terms whose coefficient is 0."""
         if self._written is None:
             raise GmcjaxError(
                 f"This spec learns its margins from a table, so it cannot {task} until it is "
                 "fitted. Call model.fit(table) first, then fit.simulate(n)."
             )
-        return self._pruned
+        return self._written if zeros else self._pruned
 
 
-def _copy(value: Any, depth: int = 5) -> Any:
+def _copy(value: object, depth: int = 4) -> object:
     """Copy the containers, so that the caller's later changes do not reach the model."""
     if depth and isinstance(value, Mapping):
         return {key: _copy(item, depth - 1) for key, item in value.items()}

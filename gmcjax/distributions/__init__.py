@@ -5,6 +5,7 @@ from typing import Any
 
 _HOMES = {
     "ConstrainedNormal": "constrained",
+    "Joint": "joint",
     "ShareNormal": "constrained",
     "is_positive_definite": "constrained",
     "nearest_positive_definite": "constrained",
@@ -13,7 +14,7 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> Any:  # noqa: ANN401
     if name in _HOMES:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

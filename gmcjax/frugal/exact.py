@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
 
 import jax
 import numpy as np
@@ -16,6 +15,7 @@ from gmcjax.frugal import faults, law
 from gmcjax.numerics.compiling import quick_jit
 from gmcjax.parallel import WorkerPool
 from gmcjax.spec.design import Design, Stated
+from gmcjax.spec.order import why_invalid
 
 # Rows are padded to one of a few sizes, so that a new n seldom compiles again.
 BLOCK_SIZES = (1000, 8192, 65536)
@@ -25,8 +25,10 @@ NOISE, COVARIATES, POSTERIOR, STOCK = range(4)
 
 @lru_cache(maxsize=256)
 def _generator(design: Design, order: tuple[str, ...], many: bool) -> Callable[..., law.Named]:
-    def generate(*arguments: Any) -> law.Named:
-        return law.scores_and_values(design, order, *arguments)[1]
+    def generate(
+        coefs: law.Named, noise: law.Named, fixed: law.Named, stock: Stock | None
+    ) -> law.Named:
+        return law.draw_values(design, order, coefs, noise, fixed, stock)
 
     return jax.jit(generate) if many else quick_jit(generate, brief=True)
 
@@ -43,6 +45,10 @@ def _aligned(*shape: int) -> np.ndarray:
     """Return an empty array that starts on a 64-byte boundary, which JAX takes without a copy."""
     room = np.empty(math.prod(shape) + 8)
     return room[-room.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
+
+
+def has_sampler(design: Design) -> bool:
+    return not isinstance(design.copula, Written) and why_invalid(design) is None
 
 
 def require_sampler(design: Design, remedy: str) -> None:

@@ -13,7 +13,7 @@ from gmcjax.distributions.copulas.base import not_positive_definite
 from gmcjax.errors import GmcjaxWarning, SpecError
 from gmcjax.numerics.domains import CORRELATION, bounds, describe, holds
 from gmcjax.spec.design import Design, Predictor, Stated
-from gmcjax.spec.order import lasting_cautions
+from gmcjax.spec.order import lasting_cautions, why_invalid
 
 Columns = Mapping[str, np.ndarray]
 
@@ -31,6 +31,12 @@ def warn_of_freed_zeros(stated: Stated, effective: Design, stacklevel: int) -> N
     warned = lasting_cautions(stated.without_zeros().design)
     for caution in (text for text in lasting_cautions(effective) if text not in warned):
         message = f"A coefficient that the spec states as 0 is free to vary here. So {caution}"
+        warnings.warn(message, GmcjaxWarning, stacklevel=stacklevel + 1)
+
+
+def warn_if_invalid(design: Design, stacklevel: int) -> None:
+    if reason := why_invalid(design):
+        message = f"{reason} NUTS samples it as it is written."
         warnings.warn(message, GmcjaxWarning, stacklevel=stacklevel + 1)
 
 
@@ -88,8 +94,7 @@ def _checked(
             first = value[bad].flat[0]
             raise SpecError(
                 f"{predictor.where} must be {describe(predictor.domain)}, "
-                f"but is {first:g}{_rows(bad)}. "
-                + _remedy(predictor, first)
+                f"but is {first:g}{_rows(bad)}. " + _remedy(predictor, first)
             )
     return params
 

@@ -2,18 +2,17 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from gmcjax.arguments import check_options, real_number, resolve_seed, whole_number
+from gmcjax.arguments import real_number, resolve_seed, whole_number
 from gmcjax.atomic import PathLike
-from gmcjax.errors import ConvergenceWarning, GmcjaxError, GmcjaxWarning, SpecError, TableError
-from gmcjax.frugal import faults, frames, likelihood
-from gmcjax.frugal.faults import Columns
+from gmcjax.errors import ConvergenceWarning, GmcjaxError, GmcjaxWarning, SpecError
+from gmcjax.frugal import frames, likelihood
 from gmcjax.frugal.frames import Interventions
 from gmcjax.inference.diagnostics import Diagnosis, judge
 from gmcjax.inference.results import Draws, Result, read_groups, write_groups
@@ -25,9 +24,22 @@ from gmcjax.spec.stated import parse_stated
 from gmcjax.spec.writing import plain_spec
 from gmcjax.tables.codec.chunks import CHUNK_ROWS
 
+if TYPE_CHECKING:
+    from gmcjax.frugal.priors import Priors
+
 MOST_POINTWISE = 5e7  # Draws times rows times nodes: 400 MB, or about a minute.
-MOST_DIVERGING = 0.002
-OPTIONS = ("draws", "warmup", "chains", "priors", "target_accept", "log_likelihood", "progress")
+
+
+class FrugalOptions(TypedDict, total=False):
+    """The keywords of `fit_frugal`."""
+
+    draws: int
+    warmup: int
+    chains: int
+    priors: "Priors | None"
+    target_accept: float
+    log_likelihood: bool | None
+    progress: bool | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,16 +78,13 @@ class FrugalFit(Result):
 
     def diagnose(self) -> Diagnosis:
         verdict = judge(self.groups["posterior"].scalars(), "Run again with more draws and warmup.")
-        diverging, notes = self.groups["sample_stats"].values["diverging"], []
-        finding = f"{diverging.sum()} of {diverging.size} steps diverged."
-        if diverging.mean() > MOST_DIVERGING:
-            remedy = "Run again with target_accept=0.95, or use links that keep parameters valid."
-            verdict = replace(verdict, problems=(*verdict.problems, finding), remedy=remedy)
-        elif diverging.any():
-            notes.append(finding)
-        if "log_likelihood" not in self.groups:
-            notes.append("For az.loo and az.compare, fit again with log_likelihood=True.")
-        return replace(verdict, notes=tuple(notes))
+        verdict = verdict.with_divergences(
+            self.groups["sample_stats"].values["diverging"],
+            "Run again with target_accept=0.95, or use links that keep parameters valid.",
+        )
+        if "log_likelihood" in self.groups:
+            return verdict
+        return verdict.with_notes("For az.loo and az.compare, fit again with log_likelihood=True.")
 
     def simulate(
         self,
@@ -175,57 +184,35 @@ def from_saved(saved: Saved) -> FrugalFit:
 
 def fit_frugal(
     stated: Stated,
-    table: pd.DataFrame,
+    table: frames.Table,
     seed: int | None = None,
     *,
     draws: int = 1000,
     warmup: int = 500,
     chains: int = 4,
-    priors: Mapping[str, Any] | None = None,
+    priors: "Priors | None" = None,
     target_accept: float = 0.8,
     log_likelihood: bool | None = None,
     progress: bool | None = None,
-    **unknown: Any,
 ) -> FrugalFit:
-    """Estimate every coefficient, whatever the spec states, by NUTS on the exact likelihood.
+    """Estimate every coefficient, whatever the spec states, by NUTS on `posterior_model`.
 
-    `priors` maps "Y_loc" or "Y_loc[X]" to a NumPyro distribution, or to a number that holds it.
-    `log_likelihood=None` keeps the pointwise log likelihoods unless they are very costly.
+    `CopulaModel.fit` describes the options.
     """
-    from gmcjax.frugal import sampler  # Loading a saved fit needs no NumPyro.
-    from gmcjax.frugal.priors import hold, make_prior
+    from gmcjax.frugal import posterior  # Loading a saved fit needs no NumPyro.
     from gmcjax.inference.nuts import Tuning
 
-    check_options("A fit with stated margins", unknown, OPTIONS)
     draws, chains = whole_number("draws", draws), whole_number("chains", chains)
     warmup, seed = whole_number("warmup", warmup, least=0), resolve_seed(seed)
     accept = real_number("target_accept", target_accept, high=1)
-    design, choices = hold(stated, priors)
-    zeros = {
-        p.name: np.array([choices.get(p.name, {}).get(k) != 0 for k in range(len(p.terms))])
-        for p in design.predictors
-    }
-    effective = Stated(design, zeros).without_zeros().design
-    likelihood.check_likelihood(effective)
-    faults.warn_of_freed_zeros(stated, effective, stacklevel=3)
-    values = frames.read_columns(table, design.names)
-    _check_values(design, values)
-    plan, prior, origin, spread = make_prior(stated, design, choices, values)
-
-    rows, places = likelihood.distinct_rows(values)
-    n, distinct = len(places), len(rows[design.names[0]])
+    model, values, start, spread = posterior.build(stated, table, priors, stacklevel=3)
+    design, fine = model.layout.design, not model.layout.latents_per_row
+    n, distinct = int(model.counts.sum()), len(model.counts)
     if log_likelihood:
         remedy = "Use fewer draws, or log_likelihood=False."
         check_memory(8 * n * draws * chains, "The pointwise log likelihoods", remedy)
-    # Quadrature is the cheaper way with several discrete members only if few rows differ.
-    axes = likelihood.integral_axes(design)
-    fine = axes == 0 or (axes <= 2 and distinct * likelihood.node_count(design, True) <= 12 * n)
-    if not fine:
-        rows, places = values, np.arange(n)
-    counts = np.bincount(places, minlength=len(rows[design.names[0]])).astype(float)
-    coefs, stats = sampler.sample(
-        sampler.Target(plan, prior, rows, counts, origin, spread),
-        0 if fine else axes * n,
+    coefs, stats = posterior.sample(
+        posterior.Target(model, start, spread),
         Tuning(warmup, accept),
         draws=draws,
         chains=chains,
@@ -234,15 +221,15 @@ def fit_frugal(
     )
 
     free: dict[str, list[int]] = {}
-    for entry in plan.unknowns:
+    for entry in model.prior.unknowns:
         free.setdefault(entry.predictor, []).append(entry.term)
     terms = {p.name: [label(term) for term in p.terms] for p in design.predictors}
-    posterior = Draws(
+    estimated = Draws(
         {name: coefs[name][..., kept] for name, kept in free.items()},
         {name: [f"{name}_term"] for name in free},
         {f"{name}_term": [terms[name][k] for k in kept] for name, kept in free.items()},
     )
-    groups = {"posterior": posterior, "sample_stats": Draws(stats)}
+    groups = {"posterior": estimated, "sample_stats": Draws(stats)}
     cost = draws * chains * max(n, distinct * likelihood.node_count(design, fine) / 5)
     if log_likelihood or (log_likelihood is None and cost <= MOST_POINTWISE):
         flat = {name: c.reshape(draws * chains, -1) for name, c in coefs.items()}
@@ -252,22 +239,3 @@ def fit_frugal(
     if not (verdict := fit.diagnose()).ok:
         warnings.warn(str(verdict), ConvergenceWarning, stacklevel=3)
     return fit
-
-
-def _check_values(design: Design, values: Columns) -> None:
-    for variable in design.variables:
-        if (family := variable.family) is None:
-            continue
-        name, column, support = variable.name, values[variable.name], family.support
-        if name in design.members and not family.discrete:
-            support = replace(support, closed=False)  # A quantile of 0 or 1 has no copula density.
-        if (bad := ~support.holds(column)).any():
-            raise TableError(
-                f"table, column {name!r}: a {family.name} value must be {support}, but "
-                f"{bad.sum()} are not, such as {column[bad][0]:g}. Recode them, or change 'dist'."
-            )
-        if not family.discrete and not np.ptp(column):
-            raise TableError(
-                f"table, column {name!r} is always {column[0]:g}, which no continuous family fits. "
-                "Mark it 'given' in the spec, or add rows."
-            )

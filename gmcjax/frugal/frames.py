@@ -1,24 +1,27 @@
 """The pandas side of simulating: tables in and out, covariates and interventions."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from gmcjax.arguments import listing, resolve_seed, suggest, whole_number
 from gmcjax.errors import GmcjaxError, GmcjaxWarning, TableError
 from gmcjax.frugal import exact, faults
 from gmcjax.memory import check_memory
-from gmcjax.numerics.domains import Domain
+from gmcjax.numerics.domains import REAL, bounds, describe, holds, interval
 from gmcjax.spec.design import Design, Stated
 from gmcjax.spec.expressions import evaluate, names_in, parse_expression
 from gmcjax.spec.order import ancestors, intervention_cautions, sampling_order
 from gmcjax.tables.codec.chunks import CHUNK_ROWS, recut
 from gmcjax.tables.codec.numeric import check_frame, read_numbers
 
-Interventions = Mapping[str, Any]
+Table: TypeAlias = pd.DataFrame | Mapping[str, ArrayLike]
+Rule = Callable[[pd.DataFrame], ArrayLike]
+Interventions = Mapping[str, ArrayLike | str | Rule]
 CELLS_AT_ONCE = 2**22  # 34 MB, and enough blocks to share among cores.
 
 
@@ -34,12 +37,12 @@ class Effect(NamedTuple):
         return self.estimate
 
 
-def read_columns(table: Any, names: Sequence[str], role: str = "table") -> dict[str, np.ndarray]:
+def read_columns(table: Table, names: Sequence[str], role: str = "table") -> dict[str, np.ndarray]:
     """Return complete numeric columns as float64, from a DataFrame or a dict of columns."""
     return read_numbers(_as_frame(table, role), names, role, codes=True)
 
 
-def _as_frame(table: Any, role: str) -> pd.DataFrame:
+def _as_frame(table: Table, role: str) -> pd.DataFrame:
     if isinstance(table, Mapping):
         try:
             table = pd.DataFrame(dict(table))
@@ -55,7 +58,12 @@ class Simulation:
     """The checked arguments of `CopulaModel.simulate`. Any part of its rows can be drawn alone."""
 
     def __init__(
-        self, stated: Stated, n: int | None, seed: int | None, do: Interventions | None, given: Any
+        self,
+        stated: Stated,
+        n: int | None,
+        seed: int | None,
+        do: Interventions | None,
+        given: Table | None,
     ) -> None:
         design, self._stated, self.seed = stated.design, stated, resolve_seed(seed)
         exact.require_sampler(design, "Use model.simulate_data, which runs NUTS")
@@ -70,7 +78,7 @@ class Simulation:
         faults.require_coefficients(stated, needed, "simulate")
 
         self._set: dict[str, np.ndarray] = {}
-        self._rules: dict[str, Any] = {}
+        self._rules: dict[str, Rule] = {}
         for name in sorted(do, key=order.index):
             if isinstance(rule := do[name], str):
                 self._rules[name] = _formula_rule(name, rule, self._before(name))
@@ -79,10 +87,12 @@ class Simulation:
         for caution in intervention_cautions(design, do) if do else ():
             warnings.warn(caution, GmcjaxWarning, stacklevel=3)
         # A function may compare rows, as with their median, so it must see them all at once.
-        for name in (name for name in order if callable(do.get(name))):
+        for name in order:
+            if not callable(function := do.get(name)):
+                continue
             remedy = "Write the rule as text, such as 'Z > 0', which needs no other rows."
             check_memory(8 * n * (order.index(name) + 1), f"do, {name!r}: a function", remedy)
-            self._set[name] = self._follow(name, do[name], range(n), self._fixed(range(n), name))
+            self._set[name] = self._follow(name, function, range(n), self._fixed(range(n), name))
 
     def table(self) -> pd.DataFrame:
         remedy = "Draw fewer at a time, with simulate_chunks."
@@ -124,7 +134,7 @@ class Simulation:
         names, earlier = self._stated.design.names, self._order[: self._order.index(name)]
         return [other for other in names[: names.index(name)] if other in earlier]
 
-    def _follow(self, name: str, rule: Any, span: range, fixed: faults.Columns) -> np.ndarray:
+    def _follow(self, name: str, rule: Rule, span: range, fixed: faults.Columns) -> np.ndarray:
         past = self._draw(self._order[: self._order.index(name)], span, fixed)[self._before(name)]
         try:
             values = rule(past)
@@ -143,7 +153,7 @@ def average_effect(
     arms: tuple[Interventions | None, Interventions | None],
     n: int,
     seed: int | None,
-    given: Any,
+    given: Table | None,
 ) -> Effect:
     if outcome not in stated.design.names:
         raise GmcjaxError(
@@ -161,7 +171,7 @@ def average_effect(
     return Effect(float(mean), float(np.sqrt(variance / n)), n, seed)
 
 
-def _interventions(design: Design, do: Any) -> Interventions:
+def _interventions(design: Design, do: Interventions | None) -> Interventions:
     if do is None:
         return {}
     if not isinstance(do, Mapping):
@@ -213,7 +223,7 @@ def _covariates(
     return read_columns(given, names, "given")
 
 
-def _formula_rule(name: str, text: str, before: list[str]) -> Any:
+def _formula_rule(name: str, text: str, before: list[str]) -> Rule:
     node = parse_expression(f"do, {name!r}", text)
     if unknown := sorted(names_in(node).difference(before)):
         raise GmcjaxError(
@@ -222,14 +232,14 @@ def _formula_rule(name: str, text: str, before: list[str]) -> Any:
             f"values from that table, such as table[{name!r}] + 1, with the same seed."
         )
 
-    def rule(past: pd.DataFrame) -> Any:
+    def rule(past: pd.DataFrame) -> ArrayLike:
         with np.errstate(all="ignore"):
             return evaluate(node, {column: past[column].to_numpy() for column in before}, np)
 
     return rule
 
 
-def _settings(design: Design, name: str, given: Any, index: pd.Index) -> np.ndarray:
+def _settings(design: Design, name: str, given: object, index: pd.Index) -> np.ndarray:
     """Return an intervention's one value, or its value for each row."""
     where, n = f"do, {name!r}", len(index)
     if isinstance(given, pd.Series) and len(given) == n and not given.index.equals(index):
@@ -240,8 +250,8 @@ def _settings(design: Design, name: str, given: Any, index: pd.Index) -> np.ndar
         raise GmcjaxError(f"{where}: give a number, {n} numbers or a rule ({error}).") from error
     if values.shape not in ((), (n,)):
         raise GmcjaxError(f"{where}: give one value or {n}, not an array of shape {values.shape}.")
-    support = family.support if (family := design[name].family) else Domain()
-    allowed = Domain(support.low, support.high, closed=True, whole=support.whole)
-    if (bad := ~allowed.holds(values)).any():
-        raise GmcjaxError(f"{where} must be {allowed}, not {values[bad].flat[0]:g}.")
+    support = family.support if (family := design[name].family) else REAL
+    allowed = interval(*bounds(support), closed=True, whole=support.is_discrete)
+    if (bad := ~holds(allowed, values)).any():
+        raise GmcjaxError(f"{where} must be {describe(allowed)}, not {values[bad].flat[0]:g}.")
     return values

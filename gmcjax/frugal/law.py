@@ -4,15 +4,15 @@ A parameter outside its domain makes its row NaN. `faults.py` then finds the cau
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import reduce
-from operator import and_
 from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Float
 
+from gmcjax.distributions import sklar
 from gmcjax.distributions.copulas import boxes
 from gmcjax.distributions.copulas.base import Copula, Slot, Stock
+from gmcjax.numerics.domains import holds
 from gmcjax.numerics.scores import Rows
 from gmcjax.spec.design import Design, Predictor, Variable, used_by
 
@@ -21,21 +21,18 @@ Named = Mapping[str, Float[Any, "*#row"]]  # NumPy or JAX arrays, by name.
 
 def _parameter(predictor: Predictor, coefs: Named, values: Named) -> Rows:
     value = predictor.value(coefs, values, jnp)
-    return jnp.where(predictor.domain.holds(value), value, jnp.nan)
+    return jnp.where(holds(predictor.domain, value), value, jnp.nan)
 
 
 def tie_values(ties: Iterable[Predictor], coefs: Named, values: Named) -> dict[Slot, Rows]:
     return {tie.slot: _parameter(tie, coefs, values) for tie in ties if tie.slot is not None}
 
 
-def _apply(variable: Variable, method: str, x: Rows, coefs: Named, values: Named) -> Rows:
-    """Call one of the family's functions. Some, such as a comparison, would swallow a NaN."""
+def margin(variable: Variable, coefs: Named, values: Named) -> sklar.Margin:
+    """Return a variable's stated law, given its parents' values."""
     assert variable.family is not None
-    params = {p.key: _parameter(p, coefs, values) for p in variable.predictors}
-    sound = reduce(and_, (value == value for value in (x, *params.values())))
-    if variable.family.rule is not None:
-        sound &= variable.family.rule[0](**params)
-    return jnp.where(sound, getattr(variable.family, method)(x, **params), jnp.nan)
+    params = {p.key: p.value(coefs, values, jnp) for p in variable.predictors}
+    return sklar.Margin(variable.family, params)
 
 
 def draws_jointly(design: Design) -> bool:
@@ -47,15 +44,15 @@ def draws_jointly(design: Design) -> bool:
     return bool(has_one) and not used_by(design.ties)
 
 
-def scores_and_values(
+def draw_values(
     design: Design,
     order: tuple[str, ...],
     coefs: Named,
     noise: Named,
     fixed: Named,
     stock: Stock | None = None,
-) -> tuple[dict[str, Rows], dict[str, Rows]]:
-    """Turn independent standard normals into each variable's normal score and value.
+) -> dict[str, Rows]:
+    """Turn independent standard normals into each variable's value.
 
     A variable in `fixed` takes that value and keeps its score, so all arms share their noise.
     """
@@ -68,8 +65,8 @@ def scores_and_values(
         if name in fixed:
             values[name] = fixed[name]
         else:
-            values[name] = _apply(design[name], "value", scores[name], coefs, values)
-    return scores, values
+            values[name] = margin(design[name], coefs, values).value(scores[name])
+    return values
 
 
 def _member_scores(
@@ -109,7 +106,7 @@ def values_at(
     values: dict[str, Rows] = {}
     for variable in design.variables:
         if variable.name in wanted:
-            values[variable.name] = _apply(variable, "value", scores[variable.name], coefs, values)
+            values[variable.name] = margin(variable, coefs, values).value(scores[variable.name])
     return values
 
 
@@ -131,19 +128,12 @@ def log_likelihood(
     design: Design, coefs: Named, values: Named, nodes: boxes.Nodes | None = None
 ) -> Rows:
     """Return each row's log density, or log mass, given any covariates that have no family."""
-    boxed = discrete_members(design)
     total = jnp.zeros_like(values[design.names[0]])
     for variable in design.variables:
-        if variable.family is not None and variable.name not in boxed:
-            total += _apply(variable, "log_density", values[variable.name], coefs, values)
-    if design.copula is None or design.copula.name == "independence":
+        if variable.family is not None and variable.name not in design.members:
+            total += margin(variable, coefs, values).log_density(values[variable.name])
+    if design.copula is None:
         return total
-
-    def score(name: str, shift: Any = 0) -> Rows:
-        return _apply(design[name], "score", values[name] - shift, coefs, values)
-
-    members, ends = list(enumerate(design.members)), jnp.array([[1.0], [0.0]])
-    points = {index: score(name) for index, name in members if name not in boxed}
-    intervals = {index: score(name, ends) for index, name in members if name in boxed}
-    params = tie_values(design.ties, coefs, values)
-    return total + boxes.log_likelihood(design.copula, points, intervals, params, nodes)
+    margins = [margin(design[name], coefs, values) for name in design.members]
+    members, params = [values[n] for n in design.members], tie_values(design.ties, coefs, values)
+    return total + sklar.log_density(design.copula, margins, members, params, nodes)

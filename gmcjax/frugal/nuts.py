@@ -1,4 +1,4 @@
-"""A spec as a NumPyro model, and frugalCopyla's way of simulating it, by NUTS."""
+"""frugalCopyla's way of simulating a spec, by NUTS."""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -9,16 +9,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 from jax import lax
-from numpyro.distributions import Normal, Unit
 from numpyro.infer import MCMC, NUTS
 
 from gmcjax.arguments import listing
 from gmcjax.distributions.copulas.gaussian import Gaussian
 from gmcjax.distributions.copulas.student_t import StudentT
-from gmcjax.distributions.copulas.written import Written
-from gmcjax.errors import ConvergenceWarning, GmcjaxWarning, SpecError
+from gmcjax.errors import ConvergenceWarning, SpecError
 from gmcjax.frugal import exact, faults, law
 from gmcjax.inference.diagnostics import Diagnosis, judge
 from gmcjax.inference.results import Draws, Result
@@ -28,29 +25,24 @@ from gmcjax.numerics.draws import new_key
 from gmcjax.numerics.quantiles import score_from_t
 from gmcjax.numerics.scores import Rows, normal_cdf, normal_log_density
 from gmcjax.spec.design import Design, Stated, trace_name, used_by
-from gmcjax.spec.order import ancestors, sampling_order, why_invalid
+from gmcjax.spec.order import ancestors, sampling_order
 
 PILOT_ROWS = 8192
 DIVISOR = "~divisor"  # No variable's name can have a tilde.
 
 
-def _is_exact(design: Design) -> bool:
-    return not isinstance(design.copula, Written) and why_invalid(design) is None
-
-
-def _check(stated: Stated, task: str) -> None:
+def _check(stated: Stated) -> None:
     design = stated.design
     if given := [variable.name for variable in design.variables if variable.family is None]:
         raise SpecError(
-            f"To {task}, every variable needs a 'dist', but the spec marks {listing(given)} as "
+            f"simulate_data needs a 'dist' for every variable, but {listing(given)} is marked as "
             "given. Use model.simulate(given=...)."
         )
-    faults.require_coefficients(stated, design.predictors, task)
+    faults.require_coefficients(stated, design.predictors, "simulate")
     sites = [*design.names, *(f"q_{name}" for name in design.names), *(t.key for t in design.ties)]
     if twice := [site for site in sites if sites.count(site) > 1]:
-        raise SpecError(f"To {task}, {twice[0]!r} would name two things. Rename that variable.")
-    if reason := why_invalid(design):
-        warnings.warn(f"{reason} NUTS samples it as it is written.", GmcjaxWarning, stacklevel=4)
+        raise SpecError(f"To simulate, {twice[0]!r} would name two things. Rename that variable.")
+    faults.warn_if_invalid(design, stacklevel=4)
 
 
 def _sites(stated: Stated, scores: law.Named, values: law.Named) -> dict[str, Rows]:
@@ -64,31 +56,10 @@ def _sites(stated: Stated, scores: law.Named, values: law.Named) -> dict[str, Ro
     }
 
 
-def numpyro_model(stated: Stated) -> Callable[[], None]:
-    """Return the model of one row, whose sample sites are standard normal, named noise_*."""
-    _check(stated, "build a NumPyro model")
-    design = stated.design
-
-    def model() -> None:
-        coefs = {name: jnp.asarray(c, float) for name, c in stated.coefs.items()}
-        noise = {name: numpyro.sample(f"noise_{name}", Normal()) for name in design.names}
-        if _is_exact(design):
-            scores, values = law.scores_and_values(design, sampling_order(design), coefs, noise, {})
-        else:
-            scores, values = noise, law.values_at(design, coefs, noise, design.names)
-            # As numpyro.factor, which fails if ArviZ 1.x has imported NumPyro lazily before.
-            weight = Unit(law.copula_log_density(design, coefs, scores, values))
-            numpyro.sample("cop_log_prob", weight, obs=jnp.empty(0), infer={"is_auxiliary": True})
-        for name, value in _sites(Stated(design, coefs), scores, values).items():
-            numpyro.deterministic(name, value)
-
-    return model
-
-
 class Float64MCMC(MCMC):
     """NumPyro's MCMC, which runs in float64 and hands out NumPy arrays, so that they stay so."""
 
-    def run(self, *args: Any, **kwargs: Any) -> None:
+    def run(self, *args: object, **kwargs: object) -> None:
         with jax.enable_x64(True):
             super().run(*args, **kwargs)
 
@@ -98,7 +69,7 @@ class Float64MCMC(MCMC):
     def get_extra_fields(self, group_by_chain: bool = False) -> dict[str, np.ndarray]:
         return _joined(super().get_extra_fields(group_by_chain=True), group_by_chain)
 
-    def print_summary(self, *args: Any, **kwargs: Any) -> None:
+    def print_summary(self, *args: object, **kwargs: object) -> None:
         with jax.enable_x64(True):
             super().print_summary(*args, **kwargs)
 
@@ -120,7 +91,7 @@ class NutsRun(Result, Mapping[str, Any]):
         stats = mcmc.get_extra_fields(group_by_chain=True)
         super().__init__({"posterior": Draws(moving), "sample_stats": Draws(stats)}, seed)
 
-    def __getitem__(self, key: str) -> Any:
+    def __getitem__(self, key: str) -> Any:  # noqa: ANN401
         if key not in self._KEYS:
             raise KeyError(key)
         return getattr(self, key)
@@ -144,8 +115,8 @@ class NutsRun(Result, Mapping[str, Any]):
 
 def simulate_data(stated: Stated, warmup: int, draws: int, chains: int, seed: int) -> NutsRun:
     """Run NUTS on the copula's density, in coordinates where it is nearly Gaussian."""
-    _check(stated, "simulate")
-    design, coefs = stated
+    _check(stated)
+    design, coefs = stated.design, stated.coefs
     rows = draws * chains
     check_memory(24 * rows * len(design.names), f"{rows:,} rows", "Lower num_samples.")
     steering = ancestors(design, used_by(design.ties_among(design.names)))
@@ -202,7 +173,7 @@ def _scores_and_density(
     A coordinate is named for the quantile that it becomes, and is that quantile's normal score.
     With a divisor, a member's is instead the normal to be divided, which NUTS explores faster.
     """
-    design, coefs = stated
+    design, coefs = stated.design, stated.coefs
     scores = {name: position[f"q_{name}"] for name in design.names}
     log_density = sum(map(normal_log_density, scores.values()), jnp.zeros(()))
     if not _has_divisor(design):
@@ -227,7 +198,7 @@ def _one_program(chain: Callable[[Any], Any]) -> Callable[[Any], Any]:
 def _try_pilot(stated: Stated, seed: int) -> None:
     """Raise if some rows have no valid copula. NUTS would silently steer around them."""
     design = stated.design
-    if _is_exact(design):
+    if exact.has_sampler(design):
         exact.draw_rows(stated, sampling_order(design), PILOT_ROWS, seed, {})
     else:
         untied = Stated(replace(design, copula=None, members=(), ties=()), stated.coefs)

@@ -6,22 +6,31 @@ correlations. The spread s moves a location by the data's standard deviation, a 
 by a factor e, and a probability by 1 in logits.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jaxtyping import Float
-from numpyro.distributions import Distribution, biject_to, constraints
+from numpyro.distributions import (
+    Distribution,
+    Normal,
+    TransformedDistribution,
+    biject_to,
+    constraints,
+)
+from numpyro.distributions.constraints import Constraint
 from scipy.linalg import block_diag
 
 from gmcjax.arguments import suggest
 from gmcjax.distributions.copulas.written import Written
 from gmcjax.errors import GmcjaxError, SpecError, TableError
 from gmcjax.frugal.faults import Columns, require_coefficients
-from gmcjax.numerics.domains import CORRELATION, POSITIVE, REAL, Domain
+from gmcjax.numerics.domains import CORRELATION, POSITIVE, REAL, constrain
+from gmcjax.numerics.draws import Key
 from gmcjax.spec.design import Design, Predictor, Stated
 from gmcjax.spec.formulas import INTERCEPT, label
 from gmcjax.spec.links import IDENTITY
@@ -30,60 +39,84 @@ from gmcjax.spec.parameters import number
 WIDTH = 2.5
 Vector = Float[np.ndarray, " free"]
 Matrix = Float[np.ndarray, "free free"]
+Priors = Mapping[str, Distribution | float]
+Sample = Callable[..., Array]  # numpyro.sample, or a function like it.
+CANDIDATES = 1000
 
 
 class Unknown(NamedTuple):
-    """A coefficient to estimate. It is sampled on the real line, and mapped onto `domain`."""
+    """A coefficient to estimate."""
 
+    name: str  # Such as "Y_loc[X]".
+    site: str  # The same, but for a probability that is yet to be divided by its group's sum.
     predictor: str
     term: int
-    domain: Domain
-    chosen: bool  # Whether its prior is the caller's.
+    domain: Constraint
 
 
-@jax.tree_util.register_static
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Plan:
-    """The part of a fit that fixes its compiled code."""
+class Prior:
+    """The default prior is a chain of normal laws, on the real line that maps onto each domain."""
 
-    design: Design
-    unknowns: tuple[Unknown, ...]
-    shares: tuple[tuple[str, ...], ...]  # Groups of probabilities, scaled to sum to 1.
-
-
-class Prior(NamedTuple):
+    unknowns: tuple[Unknown, ...] = field(metadata={"static": True})
+    shares: tuple[tuple[str, ...], ...] = field(metadata={"static": True})  # Each sums to 1.
     known: dict[str, np.ndarray]  # Every predictor's coefficients, with 0 for the unknown ones.
+    chosen: dict[str, Distribution]  # The caller's priors, by site.
     centre: Vector
-    whiten: Matrix  # The default prior makes whiten @ (u - centre) standard normal.
-    chosen: tuple[Any, ...]
+    slopes: Matrix  # On the earlier coefficients of the same predictor, less their centres.
+    scale: Vector
+
+    def coefficients(self, sample: Sample) -> dict[str, Array]:
+        """Draw each unknown at its own site, and return every predictor's coefficients."""
+        entries = {name: list(known) for name, known in self.known.items()}
+        earlier: dict[str, list[Array]] = {name: [] for name in entries}
+        for index, unknown in enumerate(self.unknowns):
+            before = earlier[unknown.predictor]
+            value = sample(unknown.site, self._law(index, before))
+            entries[unknown.predictor][unknown.term] = value
+            before.append(value)
+        coefs = {name: jnp.asarray(values, float) for name, values in entries.items()}
+        for group in self.shares:
+            total = sum(coefs[name] for name in group)
+            coefs |= {name: coefs[name] / total for name in group}
+        return coefs
+
+    def _law(self, index: int, before: list[Array]) -> Distribution:
+        unknown, loc = self.unknowns[index], self.centre[index]
+        support = unknown.domain
+        if (law := self.chosen.get(unknown.site)) is not None:
+            narrows = unknown.domain != REAL and law.support == constraints.real
+            return Restricted(law, support) if narrows else law
+        if before:
+            span = slice(index - len(before), index)
+            loc += jnp.sum(self.slopes[index, span] * (jnp.stack(before) - self.centre[span]))
+        normal = Normal(loc, self.scale[index], validate_args=False)
+        if unknown.domain == REAL:
+            return normal
+        return TransformedDistribution(normal, biject_to(support), validate_args=False)
 
 
-def coefficients(plan: Plan, prior: Prior, u: jax.Array) -> tuple[dict[str, jax.Array], jax.Array]:
-    """Return the coefficients at a point of the real space, and the log prior density there."""
-    entries = {name: list(known) for name, known in prior.known.items()}
-    log_density = -0.5 * jnp.sum((prior.whiten @ (u - prior.centre)) ** 2)
-    chosen = iter(prior.chosen)
-    for x, unknown in zip(u, plan.unknowns, strict=True):
-        if unknown.chosen:
-            law = next(chosen)
-            onto = _onto(law, unknown.domain)
-            value, slope = jax.jvp(onto, (x,), (jnp.ones_like(x),))
-            log_density += law.log_prob(value) + jnp.log(jnp.abs(slope))
-        else:
-            value = unknown.domain.constrain(x)
-        entries[unknown.predictor][unknown.term] = value
-    coefs = {name: jnp.asarray(values, float) for name, values in entries.items()}
-    for group in plan.shares:
-        total = sum(coefs[name] for name in group)
-        coefs |= {name: coefs[name] / total for name in group}
-    return coefs, log_density
+class Restricted(Distribution):
+    """A prior on the real line, for a parameter that is not. Its density is not renormalised."""
+
+    pytree_data_fields = ("law", "_support")
+
+    def __init__(self, law: Distribution, support: constraints.Constraint) -> None:
+        self.law, self._support = law, support
+        super().__init__(validate_args=False)
+
+    def sample(self, key: Key, sample_shape: tuple[int, ...] = ()) -> Array:
+        """Return the first of many draws that lies in the support, or NaN if none does."""
+        draws = self.law.sample(key, (CANDIDATES, *sample_shape))
+        first = jnp.take_along_axis(draws, self.support(draws).argmax(0)[None], 0)[0]
+        return jnp.where(self.support(first), first, jnp.nan)
+
+    def log_prob(self, value: Array) -> Array:
+        return jnp.where(self.support(value), self.law.log_prob(value), -jnp.inf)
 
 
-def _onto(law: Any, domain: Domain) -> Any:
-    return domain.constrain if law.support == constraints.real else biject_to(law.support)
-
-
-def hold(stated: Stated, priors: Any) -> tuple[Design, dict[str, dict[int, Any]]]:
+def hold(stated: Stated, priors: Priors | None) -> tuple[Design, dict[str, dict[int, Any]]]:
     """Return the design to fit, and by predictor and term any fixed number or chosen prior."""
     design = stated.design
     design = replace(design, ties=tuple(tie for tie in design.ties if tie.slot is not None))
@@ -112,16 +145,20 @@ def hold(stated: Stated, priors: Any) -> tuple[Design, dict[str, dict[int, Any]]
     return design.changed(prune), choices
 
 
+def coefficient_name(predictor: Predictor, term: int) -> str:
+    return f"{predictor.name}[{label(predictor.terms[term])}]"
+
+
 def coefficient_places(design: Design) -> dict[str, tuple[Predictor, range]]:
     """Return the predictor and the terms that each name, "Y_loc" or "Y_loc[X]", stands for."""
     return {p.name: (p, range(len(p.terms))) for p in design.predictors} | {
-        f"{p.name}[{label(term)}]": (p, range(k, k + 1))
+        coefficient_name(p, k): (p, range(k, k + 1))
         for p in design.predictors
-        for k, term in enumerate(p.terms)
+        for k in range(len(p.terms))
     }
 
 
-def _read_choices(design: Design, priors: Any) -> dict[str, dict[int, Any]]:
+def _read_choices(design: Design, priors: Priors | None) -> dict[str, dict[int, Any]]:
     if not isinstance(priors, Mapping | None):
         raise GmcjaxError("priors must be a dict, such as {'Y_loc[X]': dist.Normal(0, 1)}.")
     places = coefficient_places(design)
@@ -142,6 +179,11 @@ def _read_choices(design: Design, priors: Any) -> dict[str, dict[int, Any]]:
                     f"priors, {key!r}: it sets the support or stands in 'misc', so it stays as "
                     "stated. Remove the prior, or move the parameter out of 'misc'."
                 )
+        elif isinstance(choice, jax.core.Tracer):
+            raise GmcjaxError(
+                f"priors, {key!r}: a fixed value must be a plain number. To tie it to another "
+                "site, give a prior around that site, such as dist.Normal(mean, sd)."
+            )
         else:
             choice = number(f"priors, {key!r} (a NumPyro distribution, or a fixed value)", choice)
         choices.setdefault(predictor.name, {}).update(dict.fromkeys(terms, choice))
@@ -150,10 +192,10 @@ def _read_choices(design: Design, priors: Any) -> dict[str, dict[int, Any]]:
 
 def make_prior(
     stated: Stated, design: Design, choices: Mapping[str, Mapping[int, Any]], values: Columns
-) -> tuple[Plan, Prior, Vector, Matrix]:
-    """Return the plan and the prior, with a starting point and the rough spread around it."""
+) -> tuple[Prior, Vector, Matrix]:
+    """Return the prior, with a starting point and the rough spread around it."""
     shares = _shares(design, choices)
-    unknowns, known, chosen, blocks = [], {}, [], []
+    unknowns, known, chosen, blocks = [], {}, {}, []
     guesses = _guesses(stated, design, values)
     for predictor in design.predictors:
         choice = choices.get(predictor.name, {})
@@ -162,35 +204,42 @@ def make_prior(
         if not (free := [k for k in range(len(predictor.terms)) if k not in fixed]):
             continue
         guess, unit = guesses[predictor.name]
-        domain = REAL
+        domain, is_share = REAL, any(predictor.name in group for group in shares)
         if predictor.terms == (INTERCEPT,) and predictor.link is IDENTITY:
-            is_share = any(predictor.name in group for group in shares)
             domain = POSITIVE if is_share else predictor.domain
-            centre, spread = domain.release(guess)[None], np.array([[WIDTH * unit]])
+            centre, spread = (
+                constrain(domain, guess, inverse=True)[None],
+                np.array([[WIDTH * unit]]),
+            )
         else:
             centre, spread = _zellner(predictor, known[predictor.name], free, guess, unit, values)
         default = np.array([k not in choice for k in free])
-        whiten = np.zeros_like(spread)
+        whiten = np.eye(len(free))
         if default.any():
             # The prior of the remaining terms is their marginal law.
             factor = np.linalg.qr(spread[default].T).R.T
             whiten[np.ix_(default, default)] = np.linalg.inv(factor)
-        start = centre.copy()
+        start, names = centre.copy(), [coefficient_name(predictor, k) for k in free]
         for i in np.flatnonzero(~default):
-            chosen.append(law := choice[free[i]])
+            chosen[names[i]] = law = choice[free[i]]
             if law.support != constraints.real:
                 with jax.enable_x64(True):
-                    inside = biject_to(law.support).inv(domain.constrain(jnp.asarray(centre[i])))
-                start[i] = np.nan_to_num(np.asarray(inside), nan=0, posinf=0, neginf=0)
+                    inside = biject_to(law.support).inv(constrain(domain, centre[i]))
+                # The bounds may be sites of a larger model, whose own sampler needs no start.
+                if not isinstance(inside, jax.core.Tracer):
+                    start[i] = np.nan_to_num(np.asarray(inside), nan=0, posinf=0, neginf=0)
                 spread[i], spread[:, i], spread[i, i] = 0, 0, 1
-        unknowns += [Unknown(predictor.name, k, domain, k in choice) for k in free]
+        for k, name in zip(free, names, strict=True):
+            unknowns.append(Unknown(name, name + "~weight" * is_share, predictor.name, k, domain))
         blocks.append((centre, whiten, start, spread))
     if not unknowns:
         raise SpecError("Every coefficient is fixed, so there is nothing to fit. Free one.")
     centres, whitens, starts, spreads = zip(*blocks, strict=True)
-    prior = Prior(known, np.concatenate(centres), block_diag(*whitens), tuple(chosen))
-    plan = Plan(design, tuple(unknowns), shares)
-    return plan, prior, np.concatenate(starts), block_diag(*spreads)
+    whiten = block_diag(*whitens)  # Lower triangular: each row is one conditional law.
+    diagonal = np.diag(whiten)
+    slopes, scale = -whiten / diagonal[:, None], 1 / np.abs(diagonal)
+    prior = Prior(tuple(unknowns), shares, known, chosen, np.concatenate(centres), slopes, scale)
+    return prior, np.concatenate(starts), block_diag(*spreads)
 
 
 def _shares(design: Design, choices: Mapping[str, Any]) -> tuple[tuple[str, ...], ...]:
@@ -227,9 +276,8 @@ def _guesses(stated: Stated, design: Design, values: Columns) -> dict[str, tuple
     for p in design.predictors:
         found = rough.get(p.name)
         guess, unit = found if isinstance(found, tuple) else (found, 1.0)
-        if guess is None or not np.isfinite(p.domain.release(guess)):
-            with jax.enable_x64(True):
-                guess = float(p.domain.constrain(jnp.zeros(())))
+        if guess is None or not np.isfinite(constrain(p.domain, guess, inverse=True)):
+            guess = float(constrain(p.domain, 0.0))
         guesses[p.name] = (float(guess), float(unit))
     return guesses
 
@@ -274,7 +322,7 @@ def _on_linear_scale(predictor: Predictor, guess: float, unit: float) -> tuple[f
         return guess, unit
     if predictor.domain == CORRELATION:
         return 0.0, 1.0
-    middle = predictor.domain.release(guess)
+    middle = constrain(predictor.domain, guess, inverse=True)
     level, *sides = (_invert(predictor, middle + step) for step in (0, -unit, unit))
     near, far = sorted(abs(side - level) for side in sides)
     return (level, min(far, 3 * near)) if near > 1e-9 * far > 0 else (0.0, max(1.0, abs(level)))
@@ -285,7 +333,7 @@ def _invert(predictor: Predictor, target: np.ndarray) -> float:
     grid = np.outer([1, -1], np.logspace(-15, 15, 200)).ravel()
     for zoom in range(5):
         with jax.enable_x64(True):
-            reached = predictor.domain.release(np.asarray(predictor.link.function(grid)))
+            reached = constrain(predictor.domain, predictor.link.function(grid), inverse=True)
         best = grid[np.nan_to_num(np.abs(reached - target), nan=np.inf).argmin()]
         grid = best * (1 + np.linspace(-0.5, 0.5, grid.size) / 100**zoom)
     return float(best)

@@ -30,12 +30,12 @@ class CopulaSimulator:
 
     float64 = True  # The precision that it asks of a sampler.
 
-    def __init__(self, stated: Stated, rows: Any) -> None:
+    def __init__(self, stated: Stated, rows: int | frames.Table) -> None:
         design = stated.design
         exact.require_sampler(design, "Use model.fit")
         given = [variable.name for variable in design.variables if variable.family is None]
         self._stated, self._given = stated, {}
-        if not isinstance(rows, Number):
+        if not isinstance(rows, int | Number):
             columns = frames.read_columns(rows, design.names, "observed")
             rows, self._given = len(columns[design.names[0]]), {n: columns[n] for n in given}
         elif given:
@@ -54,13 +54,13 @@ class CopulaSimulator:
         design, coefs = self._replaced(params)
         drawn = [name for name in design.names if name not in self._given]
         noise = jax.vmap(lambda key: jax.random.normal(key, (len(drawn), n)), out_axes=1)(keys)
-        values = law.scores_and_values(
+        values = law.draw_values(
             design,
             sampling_order(design),
             coefs,
             dict(zip(drawn, noise.reshape(len(drawn), -1), strict=True)),
             {name: jnp.tile(column, count) for name, column in self._given.items()},
-        )[1]
+        )
         tables = jnp.stack([values[name].reshape(count, n) for name in design.names])
         tables = jnp.where(jnp.isfinite(tables).all((0, 2), keepdims=True), tables, jnp.nan)
         return dict(zip(design.names, tables, strict=True))

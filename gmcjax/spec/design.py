@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 
 from jax.tree_util import register_static
 from jaxtyping import Float
+from numpyro.distributions.constraints import Constraint
 
 from gmcjax.distributions.copulas.base import Copula, Slot
 from gmcjax.distributions.margins.family import Family
-from gmcjax.numerics.domains import Domain
+from gmcjax.numerics.scores import Rows
 from gmcjax.spec.expressions import evaluate, names_in
 from gmcjax.spec.formulas import Term
 from gmcjax.spec.links import Link
@@ -37,7 +38,7 @@ class Predictor:
     key: str
     terms: tuple[Term, ...]
     link: Link
-    domain: Domain
+    domain: Constraint = field(hash=False)
     held: bool = False  # A fit leaves it as stated.
     slot: Slot | None = None  # Its place in the copula, if it has one.
     left: str = field(default="", compare=False)  # The formula's left side.
@@ -59,7 +60,7 @@ class Predictor:
         factors = ([evaluate(factor, values, xp) for factor in term] for term in self.terms)
         return [reduce(mul, term) if term else 1.0 for term in factors]
 
-    def value(self, coefs: Mapping[str, Any], values: Mapping[str, Any], xp: ModuleType) -> Any:
+    def value(self, coefs: Mapping[str, Any], values: Mapping[str, Any], xp: ModuleType) -> Rows:
         parts = [coefs[self.name][k] * x for k, x in enumerate(self.columns(values, xp))]
         return self.link.function(sum(parts[1:], parts[0]) if parts else xp.zeros(()))
 

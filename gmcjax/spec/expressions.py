@@ -150,7 +150,7 @@ def names_in(node: Node) -> set[str]:
     return {node.leaf} if node.kind == "name" else set().union(*map(names_in, node.args))
 
 
-def evaluate(node: Node, values: Mapping[str, Any], xp: ModuleType) -> Any:
+def evaluate(node: Node, values: Mapping[str, Any], xp: ModuleType) -> Any:  # noqa: ANN401
     """Compute with `xp`, which is NumPy or jax.numpy. A comparison gives 0 or 1."""
     if node.kind == "name":
         return values[node.leaf]

@@ -53,13 +53,13 @@ def _read_text(file: Path) -> str:
         ) from error
 
 
-def _parse_toml(text: str) -> Any:
+def _parse_toml(text: str) -> object:
     if _DEEP_KEY.search(text):
         raise RecursionError
     return tomllib.loads(text)
 
 
-def _parse_json(text: str) -> Any:
+def _parse_json(text: str) -> object:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         entries: dict[str, Any] = {}
         for key, value in pairs:

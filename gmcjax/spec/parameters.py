@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpyro.distributions.constraints import Constraint
 
 from gmcjax.arguments import is_number, listing, suggest
 from gmcjax.errors import SpecError
-from gmcjax.numerics.domains import Domain
 from gmcjax.spec.design import Predictor, trace_name
 from gmcjax.spec.formulas import INTERCEPT, MOST_TERMS, Term, expanded, label, parse_formula
 from gmcjax.spec.links import IDENTITY, parse_link
@@ -74,7 +74,7 @@ def is_list(value: object) -> bool:
     return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
-def number(where: str, value: Any) -> float:
+def number(where: str, value: object) -> float:
     """Return a finite Python, NumPy or JAX scalar as a float."""
     if is_number(value):
         # By way of text, a float32 0.1 is read as the 0.1 that was typed.
@@ -85,12 +85,12 @@ def number(where: str, value: Any) -> float:
     raise SpecError(f"{where}: expected a finite number, not {shown[:40]}. Write one, unquoted.")
 
 
-def _float(value: Any) -> float:
+def _float(value: float) -> float:
     return float(value) if abs(value) < 1e308 else np.inf
 
 
 def read_predictor(
-    owner: str, key: str, writing: Writing, domain: Domain, findings: Findings
+    owner: str, key: str, writing: Writing, domain: Constraint, findings: Findings
 ) -> Predictor:
     """Return one parameter's predictor, and note its coefficients if they are stated."""
     where, (formula, coeffs, link) = f"{owner}, {key!r}", writing

@@ -43,7 +43,7 @@ def parse_stated(spec: Mapping[Any, Any]) -> tuple[Stated, list[str]]:
     return Stated(design, findings.coefs), findings.cautions
 
 
-def _variable(name: Any, entry: Any, findings: Findings) -> Variable:
+def _variable(name: object, entry: object, findings: Findings) -> Variable:
     if not isinstance(name, str) or not name or set(name) & set("`~"):
         raise SpecError(f"A variable's name must be text with no ` or ~, not {name!r}.")
     if is_given(entry):
@@ -78,7 +78,7 @@ def _variable(name: Any, entry: Any, findings: Findings) -> Variable:
 
 
 def _categories(
-    name: str, writings: dict[str, Writing], suffix: str | None, size: Any
+    name: str, writings: dict[str, Writing], suffix: str | None, size: object
 ) -> tuple[Family, dict[str, Writing]]:
     """Split a Categorical's vector into one parameter for each category."""
     allowed = [suffix] if suffix else ["logits", "probs"]

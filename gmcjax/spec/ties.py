@@ -1,7 +1,7 @@
 """Read the 'copula' entry of a spec with stated margins."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -29,7 +29,7 @@ _ALIASES = {
 _NO_CORRELATION = re.compile(r"(tau|kendall|spearman|theta|nu|df|dof)(?![a-z])", re.IGNORECASE)
 
 
-def read_copula(entry: Any, variables: tuple[Variable, ...], findings: Findings) -> Design:
+def read_copula(entry: object, variables: tuple[Variable, ...], findings: Findings) -> Design:
     if not isinstance(entry, Mapping) or "class" not in entry:
         raise SpecError(
             "copula: it must be a dict with 'class' and 'vars', such as "
@@ -70,7 +70,7 @@ def read_copula(entry: Any, variables: tuple[Variable, ...], findings: Findings)
     return Design(variables, copula, members, tuple(ties))
 
 
-def _members(given: Any, variables: Sequence[Variable]) -> tuple[str, ...]:
+def _members(given: object, variables: Sequence[Variable]) -> tuple[str, ...]:
     members = list(given.values()) if isinstance(given, Mapping) else given
     if not isinstance(members, list | tuple) or not 2 <= len(members) <= MOST_MEMBERS:
         raise SpecError(f"copula: 'vars' must list 2 to {MOST_MEMBERS} variables, as ['Z', 'Y'].")
@@ -88,7 +88,7 @@ def _members(given: Any, variables: Sequence[Variable]) -> tuple[str, ...]:
     return tuple(members)
 
 
-def _family(given: Any) -> type[Copula] | None:
+def _family(given: object) -> type[Copula] | None:
     """Return the family, or None for a density that the user wrote."""
     if isinstance(given, type) and issubclass(given, Copula):
         return given
@@ -109,7 +109,10 @@ def _family(given: Any) -> type[Copula] | None:
 
 
 def _written(
-    function: Any, members: tuple[str, ...], keys: tuple[str, ...], misc: dict[str, Any]
+    function: Callable[..., Any],
+    members: tuple[str, ...],
+    keys: tuple[str, ...],
+    misc: dict[str, Any],
 ) -> Written:
     copula = Written(len(members), function=function, members=members, keys=keys, misc=misc)
     scores, params = dict.fromkeys(range(copula.size), 0.0), dict.fromkeys(keys, 0.0)

@@ -16,7 +16,7 @@ from gmcjax.spec.links import IDENTITY
 
 def parsed_model(stated: Stated, spec: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """Return frugalCopyla's view of a spec. Its strings are for reading: nothing runs them."""
-    design, coefs = stated
+    design, coefs = stated.design, stated.coefs
     view: dict[str, dict[str, Any]] = {}
     for variable in design.variables:
         predictors, entry = variable.predictors, spec[variable.name]
@@ -42,7 +42,7 @@ def parsed_model(stated: Stated, spec: Mapping[str, Any]) -> dict[str, dict[str,
     return view
 
 
-def _links(predictors: Iterable[Predictor], entry: Any) -> dict[str, Any]:
+def _links(predictors: Iterable[Predictor], entry: object) -> dict[str, Any]:
     written = (entry.get("link") if isinstance(entry, Mapping) else None) or {}
     return dict(written) | {
         p.key: p.link.function for p in predictors if isinstance(written.get(p.key), str)
@@ -84,7 +84,7 @@ def plain_spec(design: Design) -> dict[str, Any]:
     return spec
 
 
-def _entry(variable: Variable) -> Any:
+def _entry(variable: Variable) -> str | dict[str, Any]:
     if (family := variable.family) is None:
         return "given"
     if family.name == "Categorical":

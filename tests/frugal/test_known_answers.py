@@ -93,9 +93,12 @@ def test_an_invalid_spec_is_no_density(spec, mass, mean):
     axis, step = np.linspace(-5, 5, 121, retstep=True)
     # Unequal offsets keep the points off the diagonal, where the density has a sharp ridge.
     grid = [x.ravel() + step * k / 5 for k, x in enumerate(np.meshgrid(axis, axis, axis))]
-    noise = {f"noise_{name}": x for name, x in zip(spec, grid, strict=False)}
+    # The grid holds residuals. Adding each variable's parents keeps volumes.
+    a, b, c = grid
+    values = (a, a + b, a + b + c) if "Y" in spec else (a, b, a + b + c)
+    points = dict(zip(spec, values, strict=False))
     with jax.enable_x64(True):
-        logs = jax.jit(jax.vmap(lambda point: log_density(row, (), {}, point)[0]))(noise)
+        logs = jax.jit(jax.vmap(lambda point: log_density(row, (), {}, point)[0]))(points)
     weights = np.exp(np.asarray(logs)) * step**3
     assert weights.sum() == pytest.approx(mass, abs=0.005)
     assert np.average(grid[0], weights=weights) == pytest.approx(mean, abs=0.005)

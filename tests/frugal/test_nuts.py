@@ -9,7 +9,6 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from numpyro.infer import Predictive
 from scipy import special
 
 import gmcjax as gx
@@ -19,7 +18,6 @@ from gmcjax.model import CopulaModel
 from tests.frugal.specs import (
     STANDARD,
     assert_chain_mean,
-    assert_mean,
     chain,
     discrete_members,
     regression,
@@ -109,12 +107,6 @@ def test_an_invalid_spec_is_sampled_as_written():
     with pytest.warns(gx.GmcjaxWarning, match="margins are not the stated ones"):
         run = CopulaModel(chain("~ Y", [0.3, 0.3])).simulate_data(500, 2000, seed=0)
     assert_chain_mean(run["data"]["Z"].reshape(4, -1), 0.19484)
-
-
-def test_the_numpyro_model_gives_predictive_draws():
-    predictive = Predictive(shipped("confounded").numpyro_model, num_samples=20_000, parallel=True)
-    draws = jax.jit(predictive)(jax.random.key(0))
-    assert_mean(draws["Z"] * (draws["Y"] - draws["X"] / 2), 0.6)
 
 
 def test_the_parsed_model():

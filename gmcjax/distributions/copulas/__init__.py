@@ -2,7 +2,6 @@
 
 import pkgutil
 from importlib import import_module
-from typing import Any
 
 from gmcjax.distributions.copulas.base import FAMILIES, Copula
 
@@ -13,7 +12,7 @@ _BY_CLASS_NAME = {family.__name__: family for family in FAMILIES.values()}
 __all__ = ["FAMILIES", "Copula"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> type[Copula]:
     if name in _BY_CLASS_NAME:
         return _BY_CLASS_NAME[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

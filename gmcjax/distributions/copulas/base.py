@@ -10,15 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float
+from numpyro.distributions.constraints import Constraint
 
 from gmcjax.arguments import listing, resolve_seed, whole_number
 from gmcjax.errors import GmcjaxError
-from gmcjax.numerics.domains import CORRELATION, Domain
+from gmcjax.numerics.domains import CORRELATION, describe, holds
 from gmcjax.numerics.precision import in_float64, nestable_jit
 from gmcjax.numerics.scores import Rows, normal_cdf, score_from_quantile
 
 Slot = str | tuple[int, int]  # A shared parameter's name, or the two members of a correlation.
 Params = Mapping[Slot, Rows]
+Parameter = ArrayLike | Sequence[ArrayLike]  # As a caller gives it.
 FAMILIES: dict[str, type["Copula"]] = {}
 
 
@@ -57,19 +59,19 @@ class Copula:
         if vars(cls).get("name"):
             FAMILIES.setdefault(cls.name, cls)
 
-    def shared(self) -> dict[str, Domain]:
+    def shared(self) -> dict[str, Constraint]:
         """Return the parameters that all members share."""
         return {}
 
-    def begin(self, member: int, score: Rows, params: Params) -> Any:
+    def begin(self, member: int, score: Rows, params: Params) -> Any:  # noqa: ANN401
         """Return the state after the first member."""
         raise NotImplementedError
 
-    def observe(self, state: Any, member: int, score: Rows, params: Params) -> Step:
+    def observe(self, state: Any, member: int, score: Rows, params: Params) -> Step:  # noqa: ANN401
         """Take in a later member's score."""
         raise NotImplementedError
 
-    def draw(self, state: Any, member: int, noise: Rows, params: Params) -> tuple[Rows, Any]:
+    def draw(self, state: Any, member: int, noise: Rows, params: Params) -> tuple[Rows, Any]:  # noqa: ANN401
         """Invert `observe`: return the score that has this noise, and the next state."""
         raise NotImplementedError
 
@@ -77,10 +79,10 @@ class Copula:
         """Optional, and faster than `draw`: return every member's score."""
         raise NotImplementedError
 
-    def slots(self) -> dict[Slot, Domain]:
+    def slots(self) -> dict[Slot, Constraint]:
         """Return every parameter, with the pairs in the order (0, 1), (0, 2), ..., (1, 2), ...."""
         pairs = combinations(range(self.size), 2) if self.pairwise else ()
-        return {**dict.fromkeys(pairs, CORRELATION), **self.shared()}  # type: ignore[dict-item]
+        return {**dict.fromkeys(pairs, CORRELATION), **self.shared()}
 
     def absorb(self, scores: Mapping[int, Rows], params: Params) -> tuple[Rows, Any]:
         """Return the log density of these members' quantiles, and the state after them."""
@@ -101,27 +103,27 @@ class Copula:
         return scores
 
     @in_float64
-    def log_density(self, u: Float[ArrayLike, "*row member"], **params: Any) -> Any:
+    def log_density(self, u: Float[ArrayLike, "*row member"], **params: Parameter) -> Rows:
         """Return the log density at quantiles `u`. `rho` lists the pairs, as in `slots`."""
         u = jnp.asarray(u, float)
         if u.shape[-1:] != (self.size,):
             raise GmcjaxError(f"u needs a last axis of {self.size} members, not shape {u.shape}.")
-        return _log_density(self, _quantiles(u), self._arrange(params))
+        return _log_density(self, _quantiles(u), self.arrange(params))
 
     @in_float64
-    def h(self, u: ArrayLike, v: ArrayLike, **params: Any) -> Any:
+    def h(self, u: ArrayLike, v: ArrayLike, **params: Parameter) -> Rows:
         """Return P(U <= u | V = v), where U is the first member and V the second."""
         u, v = (_quantiles(jnp.asarray(x, float)) for x in (u, v))
-        return _h(self, u, v, self._arrange(params))
+        return _h(self, u, v, self.arrange(params))
 
     @in_float64
-    def sample(self, n: int, seed: int | None = None, **params: Any) -> Any:
+    def sample(self, n: int, seed: int | None = None, **params: Parameter) -> Rows:
         """Return `n` rows of quantiles."""
         shape = (self.size, whole_number("n", n))
         noise = np.random.default_rng(resolve_seed(seed)).standard_normal(shape)
-        return _sample(self, noise, self._arrange(params))
+        return _sample(self, noise, self.arrange(params))
 
-    def _arrange(self, given: Mapping[str, Any]) -> list[Rows]:
+    def arrange(self, given: Mapping[str, Any]) -> list[Rows]:
         """Check parameters given by keyword, and list them in the order of `slots`."""
         slots, shared = self.slots(), self.shared()
         if set(given) != set(needed := ["rho"] * self.pairwise + list(shared)):
@@ -139,12 +141,17 @@ class Copula:
             return values
         concrete = dict(zip(slots, map(np.asarray, values), strict=True))
         for slot, domain in slots.items():
-            if not domain.holds(concrete[slot]).all():
+            if not holds(domain, concrete[slot]).all():
                 label = slot if isinstance(slot, str) else "rho"
-                raise GmcjaxError(f"{label} must be {domain}, not {concrete[slot]}.")
+                raise GmcjaxError(f"{label} must be {describe(domain)}, not {concrete[slot]}.")
         if self.pairwise and not_positive_definite(concrete, range(self.size)).any():
             raise GmcjaxError("The correlations are not positive definite. Move them toward 0.")
         return values
+
+    def by_slot(self, values: Sequence[Rows]) -> Params:
+        """Name the list of `arrange`. Traced values escape its checks, so a bad one becomes NaN."""
+        slots = zip(self.slots().items(), values, strict=True)
+        return {slot: jnp.where(holds(domain, x), x, jnp.nan) for (slot, domain), x in slots}
 
 
 def not_positive_definite(params: Mapping[Slot, Any], members: Sequence[int]) -> np.ndarray:
@@ -162,19 +169,15 @@ def _quantiles(u: Rows) -> Rows:
     return u
 
 
-def _by_slot(copula: Copula, values: Sequence[Rows]) -> Params:
-    return dict(zip(copula.slots(), values, strict=True))
-
-
 @nestable_jit
 def _log_density(copula: Copula, u: Rows, values: Sequence[Rows]) -> Rows:
     scores = jnp.broadcast_arrays(*jnp.moveaxis(score_from_quantile(u), -1, 0), *values)
-    return copula.absorb(dict(enumerate(scores[: copula.size])), _by_slot(copula, values))[0]
+    return copula.absorb(dict(enumerate(scores[: copula.size])), copula.by_slot(values))[0]
 
 
 @nestable_jit
 def _h(copula: Copula, u: Rows, v: Rows, values: Sequence[Rows]) -> Rows:
-    params, (u, v, *_) = _by_slot(copula, values), jnp.broadcast_arrays(u, v, *values)
+    params, (u, v, *_) = copula.by_slot(values), jnp.broadcast_arrays(u, v, *values)
     state = copula.begin(1, score_from_quantile(v), params)
     inner = normal_cdf(copula.observe(state, 0, score_from_quantile(u), params).noise)
     return jnp.where((u == 0) | (u == 1), u, inner)
@@ -182,5 +185,5 @@ def _h(copula: Copula, u: Rows, v: Rows, values: Sequence[Rows]) -> Rows:
 
 @nestable_jit
 def _sample(copula: Copula, noise: Rows, values: Sequence[Rows]) -> Rows:
-    scores = copula.draw_all(dict(enumerate(noise)), _by_slot(copula, values))
+    scores = copula.draw_all(dict(enumerate(noise)), copula.by_slot(values))
     return normal_cdf(jnp.stack(scores, axis=-1))

@@ -14,12 +14,12 @@ from scipy.special import logsumexp, ndtri
 from gmcjax.distributions.copulas.base import Copula, Params
 from gmcjax.numerics.scores import FAR, Rows, normal_interval
 
-Ends = Float[Array, "2 *#node row"]
-Nodes = tuple[Float[Array, "axis node #row"], Float[Array, "node #row"]]
+Ends = Float[Array, "2 *#row"]
+Nodes = tuple[Float[Array, "axis node *#row"], Float[Array, "node *#row"]]
 
 
 @cache
-def quadrature(axes: int, fine: bool = True) -> tuple[np.ndarray, np.ndarray]:
+def quadrature(axes: int, fine: bool = True, row_axes: int = 1) -> tuple[np.ndarray, np.ndarray]:
     """Return points and log weights that integrate against `axes` standard normals.
 
     Up to three axes take the trapezoid rule, which converges geometrically on smooth integrands.
@@ -36,7 +36,8 @@ def quadrature(axes: int, fine: bool = True) -> tuple[np.ndarray, np.ndarray]:
 
         points = ndtri(qmc.Sobol(axes, seed=0).random(8192 if fine else 1024)).T
         log_weight = np.zeros(points.shape[1])
-    return points[..., None], (log_weight - logsumexp(log_weight))[:, None]
+    by_row = (..., *[None] * row_axes)
+    return points[by_row], (log_weight - logsumexp(log_weight))[by_row]
 
 
 def log_likelihood(
@@ -54,11 +55,12 @@ def log_likelihood(
     total, state = copula.absorb(points, params) if points else (jnp.zeros(()), None)
     if not intervals:
         return total
-    places, log_weight = nodes or quadrature(len(intervals) - 1)
+    row_axes = max(ends.ndim for ends in intervals.values()) - 1
+    places, log_weight = nodes or quadrature(len(intervals) - 1, True, row_axes)
     log_mass = jnp.asarray(log_weight)
     for index, (member, bounds) in enumerate(intervals.items()):
         if state is not None:
-            bounds = _conditional(copula, state, member, bounds, params)
+            bounds = conditional(copula, state, member, bounds[:, None], params)
         last = index == len(intervals) - 1
         mass, noise = normal_interval(
             bounds[0], bounds[1], jnp.asarray(0.0 if last else places[index])
@@ -75,9 +77,8 @@ def log_likelihood(
     return total + (log_mass[0] if len(log_mass) == 1 else jax.nn.logsumexp(log_mass, axis=0))
 
 
-def _conditional(copula: Copula, state: object, member: int, bounds: Ends, params: Params) -> Ends:
+def conditional(copula: Copula, state: object, member: int, ends: Ends, params: Params) -> Ends:
     """Return an interval's ends as scores of the member's conditional law."""
-    ends = bounds[:, None]
     open_ended = jnp.abs(ends) >= FAR / 2
     noise = copula.observe(state, member, jnp.where(open_ended, 0.0, ends), params).noise
     return jnp.where(open_ended, ends, noise)

@@ -1,7 +1,7 @@
 """The copula of a Gaussian mixture whose weights, means and covariances are given."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -108,7 +108,7 @@ class GaussianMixture(Copula):
         return Normals(state.log_weight, mean, jnp.sqrt(variance - (slopes * cross).sum(1)))
 
 
-def _numbers(key: str, value: Any) -> np.ndarray:
+def _numbers(key: str, value: object) -> np.ndarray:
     try:
         array = np.asarray(value, float)
     except (TypeError, ValueError, OverflowError):
@@ -118,7 +118,7 @@ def _numbers(key: str, value: Any) -> np.ndarray:
     return array
 
 
-def _frozen(nested: Any) -> Any:
+def _frozen(nested: object) -> object:
     return tuple(map(_frozen, nested)) if isinstance(nested, list) else nested
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from numpyro.distributions.constraints import Constraint
 
@@ -38,4 +37,4 @@ class Written(Copula):
         columns = jnp.broadcast_arrays(
             *(scores[i] for i in range(self.size)), *(params[key] for key in self.keys)
         )
-        return (jax.vmap(one_row) if columns[0].ndim else one_row)(*columns), None
+        return jnp.vectorize(one_row)(*columns), None

@@ -1,0 +1,190 @@
+"""A spec's priors and likelihood as one NumPyro model, which `fit` samples by NUTS."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax import Array
+from jaxtyping import Float, Int
+from numpyro.distributions import Distribution, Normal, biject_to
+
+from gmcjax.errors import TableError
+from gmcjax.frugal import exact, faults, frames, law, likelihood
+from gmcjax.frugal.generative import add_factor
+from gmcjax.frugal.priors import Matrix, Prior, Priors, Sample, Vector, hold, make_prior
+from gmcjax.inference import laplace, nuts
+from gmcjax.numerics.domains import bounds, describe, holds, interval
+from gmcjax.parallel import WorkerPool
+from gmcjax.spec.design import Design, Stated
+
+LATENT = "latent_scores"
+_log_likelihood = jax.jit(law.log_likelihood)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Layout:
+    design: Design
+    # With several discrete members, latent scores place all but one in their intervals.
+    # With none, quadrature does.
+    latents_per_row: int
+
+
+class Model(NamedTuple):
+    """Data and priors are leaves, so that fits of one shape share their compiled code."""
+
+    layout: Layout
+    prior: Prior
+    rows: faults.Columns  # The distinct rows.
+    counts: Float[np.ndarray, " distinct"]
+    places: Int[np.ndarray, " row"] | None  # Each row's place among them, if it is wanted.
+
+    def __call__(self, sample: Sample = numpyro.sample) -> dict[str, Array]:
+        coefs, nodes = self.prior.coefficients(sample), None
+        if axes := self.layout.latents_per_row:
+            latent = sample(LATENT, Normal().expand((axes, len(self.counts))).to_event())
+            nodes = latent[:, None], jnp.zeros((1, 1))
+        rows = _log_likelihood(self.layout.design, coefs, self.rows, nodes)
+        rows = jnp.where(jnp.isnan(rows), -jnp.inf, rows)
+        if self.places is None:
+            rows = jnp.where(self.counts > 0, self.counts * rows, 0.0)
+        else:
+            rows = rows[self.places]
+        add_factor(sample, "joint", rows)
+        return coefs
+
+
+def build(
+    stated: Stated, table: frames.Table, priors: Priors | None, stacklevel: int
+) -> tuple[Model, faults.Columns, Vector, Matrix]:
+    """Return the model and the table's columns, with a start and the rough spread around it."""
+    design, choices = hold(stated, priors)
+    zeros = {
+        p.name: np.array([choices.get(p.name, {}).get(k) != 0 for k in range(len(p.terms))])
+        for p in design.predictors
+    }
+    effective = Stated(design, zeros).without_zeros().design
+    likelihood.check_likelihood(effective)
+    faults.warn_of_freed_zeros(stated, effective, stacklevel + 1)
+    values = frames.read_columns(table, design.names)
+    _check_values(design, values)
+    prior, start, spread = make_prior(stated, design, choices, values)
+
+    rows, places = likelihood.distinct_rows(values)
+    n, distinct = len(places), len(rows[design.names[0]])
+    # Quadrature is the cheaper way with several discrete members only if few rows differ.
+    axes = likelihood.integral_axes(design)
+    if axes == 0 or (axes <= 2 and distinct * likelihood.node_count(design, True) <= 12 * n):
+        axes = 0
+    else:
+        rows, places, distinct = values, np.arange(n), n
+    counts = np.bincount(places, minlength=distinct).astype(float)
+    return Model(Layout(design, axes), prior, rows, counts, places), values, start, spread
+
+
+def posterior_model(
+    stated: Stated, table: frames.Table, priors: Priors | None
+) -> Callable[[], dict[str, Array]]:
+    with jax.ensure_compile_time_eval():  # A larger model may build this one as it is traced.
+        built = build(stated, table, priors, stacklevel=3)[0]
+
+    def model() -> dict[str, Array]:
+        coefs = built()
+        for unknown in built.prior.unknowns:
+            if unknown.site != unknown.name:
+                numpyro.deterministic(unknown.name, coefs[unknown.predictor][unknown.term])
+        return coefs
+
+    return model
+
+
+def _check_values(design: Design, values: faults.Columns) -> None:
+    for variable in design.variables:
+        if (family := variable.family) is None:
+            continue
+        name, column, support = variable.name, values[variable.name], family.support
+        if name in design.members and not family.discrete:
+            # A quantile of 0 or 1 has no copula density.
+            support = interval(*bounds(support), closed=False)
+        if (bad := ~holds(support, column)).any():
+            raise TableError(
+                f"table, column {name!r}: a {family.name} value must be {describe(support)}, but "
+                f"{bad.sum()} are not, such as {column[bad][0]:g}. Recode them, or change 'dist'."
+            )
+        if not family.discrete and not np.ptp(column):
+            raise TableError(
+                f"table, column {name!r} is always {column[0]:g}, which no continuous family fits. "
+                "Mark it 'given' in the spec, or add rows."
+            )
+
+
+class Target(NamedTuple):
+    """A model, over positions that hold whitened coefficients and then any latent scores."""
+
+    model: Model
+    origin: Vector
+    spread: Matrix
+
+
+def _evaluate(target: Target, position: Array) -> tuple[Array, dict[str, Array]]:
+    """Return the model's potential energy at a position, and its coefficients there.
+
+    NumPyro's handlers would do this on one global stack, which the chains' threads cannot share.
+    """
+    size = len(target.origin)
+    sites = (unknown.site for unknown in target.model.prior.unknowns)
+    free = dict(zip(sites, target.origin + target.spread @ position[:size], strict=True))
+    free[LATENT], terms = position[size:], []
+
+    def sample(
+        name: str, fn: Distribution, obs: Array | None = None, infer: object = None
+    ) -> Array:
+        if obs is None:
+            u, onto = free[name].reshape(fn.shape()), biject_to(fn.support)
+            obs = onto(u)
+            terms.append(jnp.sum(onto.log_abs_det_jacobian(u, obs)))
+        terms.append(jnp.sum(fn.log_prob(obs)))
+        return obs
+
+    coefs = target.model(sample)
+    return -sum(terms, jnp.zeros(())), coefs
+
+
+_POSTERIOR: nuts.Posterior[Target] = nuts.Posterior(
+    lambda target, position: _evaluate(target, position)[0],
+    lambda target, position: _evaluate(target, position)[1],
+)
+_NO_START = (
+    "with every parameter constant, some row is impossible or some parameter is out of bounds. "
+    "Check the bounds and counts that the spec holds fixed, and use links such as 'exp' and 'tanh' "
+    "that keep parameters valid."
+)
+
+
+def sample(
+    target: Target,
+    tuning: nuts.Tuning,
+    *,
+    draws: int,
+    chains: int,
+    seed: int,
+    progress: bool | None,
+) -> tuple[nuts.Named, nuts.Named]:
+    """Return the coefficients and the sampler's statistics, with axes (chain, draw, ...)."""
+    model, size = target.model._replace(places=None), len(target.origin)
+    latents = model.layout.latents_per_row * len(model.counts)
+    starts = np.array(
+        [exact.stream(seed, c).standard_normal(size + latents) for c in range(chains)]
+    )
+    # Twice the posterior's spread, so that R-hat can tell whether the chains have met.
+    starts[:, :size] *= 2
+    with jax.enable_x64(True), WorkerPool("Fitting", "steps", progress) as workers:
+        rough = jax.device_put(target._replace(model=model))
+        found = laplace.approximate(_POSTERIOR, rough, size, held=latents, refusal=_NO_START)
+        origin = target.origin + target.spread @ found.mode
+        whitened = Target(rough.model, origin, target.spread @ found.spread)
+        return nuts.sample(_POSTERIOR, whitened, starts, tuning, draws, seed, workers)
