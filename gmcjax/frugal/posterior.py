@@ -151,7 +151,7 @@ def _evaluate(target: Target, position: Array) -> tuple[Array, dict[str, Array]]
         return obs
 
     coefs = target.model(sample)
-    return -sum(terms, jnp.zeros(())), coefs
+    return -jnp.stack(terms).sum(), coefs
 
 
 _POSTERIOR: nuts.Posterior[Target] = nuts.Posterior(
