@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from gmcjax.distributions.copulas import boxes
 from gmcjax.distributions.copulas.base import Copula, Params
 from gmcjax.distributions.margins.family import Family
-from gmcjax.numerics.domains import holds
 from gmcjax.numerics.scores import Rows
 
 
@@ -39,7 +38,7 @@ class Margin:
     def _apply(self, function: Callable[..., Rows], x: Rows) -> Rows:
         """Call one of the family's functions. Some, such as a comparison, would swallow a NaN."""
         domains = self.family.domains
-        params = {k: jnp.where(holds(domains[k], p), p, jnp.nan) for k, p in self.params.items()}
+        params = {k: jnp.where(domains[k].holds(p), p, jnp.nan) for k, p in self.params.items()}
         sound = reduce(and_, (value == value for value in (x, *params.values())))
         if self.family.rule is not None:
             sound &= self.family.rule[0](**params)

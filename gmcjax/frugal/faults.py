@@ -6,12 +6,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpyro.distributions.constraints import Constraint
 
 from gmcjax.arguments import listing
 from gmcjax.distributions.copulas.base import not_positive_definite
 from gmcjax.errors import GmcjaxWarning, SpecError
-from gmcjax.numerics.domains import CORRELATION, bounds, describe, holds
+from gmcjax.numerics.domains import CORRELATION, Domain
 from gmcjax.spec.design import Design, Predictor, Stated
 from gmcjax.spec.order import lasting_cautions, why_invalid
 
@@ -90,11 +89,11 @@ def _checked(
             continue
         with jax.enable_x64(True), np.errstate(all="ignore"):
             params[predictor] = value = np.asarray(predictor.value(stated.coefs, values, np))
-        if (bad := ~holds(predictor.domain, value)).any():
+        if (bad := ~predictor.domain.holds(value)).any():
             first = value[bad].flat[0]
             raise SpecError(
-                f"{predictor.where} must be {describe(predictor.domain)}, "
-                f"but is {first:g}{_rows(bad)}. " + _remedy(predictor, first)
+                f"{predictor.where} must be {predictor.domain}, but is {first:g}{_rows(bad)}. "
+                + _remedy(predictor, first)
             )
     return params
 
@@ -111,8 +110,8 @@ def _remedy(predictor: Predictor, value: float) -> str:
     return "Change its coefficients." if predictor.uses else "Change its value."
 
 
-def _link(domain: Constraint) -> str | None:
+def _link(domain: Domain) -> str | None:
     if domain == CORRELATION:
         return "tanh"
     links = {(0.0, 1.0): "sigmoid", (0.0, np.inf): "exp", (1.0, np.inf): "one_plus_exp"}
-    return links.get(bounds(domain))
+    return links.get((domain.low, domain.high))

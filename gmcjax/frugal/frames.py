@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ from gmcjax.arguments import listing, resolve_seed, suggest, whole_number
 from gmcjax.errors import GmcjaxError, GmcjaxWarning, TableError
 from gmcjax.frugal import exact, faults
 from gmcjax.memory import check_memory
-from gmcjax.numerics.domains import REAL, bounds, describe, holds, interval
+from gmcjax.numerics.domains import REAL
 from gmcjax.spec.design import Design, Stated
 from gmcjax.spec.expressions import evaluate, names_in, parse_expression
 from gmcjax.spec.order import ancestors, intervention_cautions, sampling_order
@@ -251,7 +252,7 @@ def _settings(design: Design, name: str, given: object, index: pd.Index) -> np.n
     if values.shape not in ((), (n,)):
         raise GmcjaxError(f"{where}: give one value or {n}, not an array of shape {values.shape}.")
     support = family.support if (family := design[name].family) else REAL
-    allowed = interval(*bounds(support), closed=True, whole=support.is_discrete)
-    if (bad := ~holds(allowed, values)).any():
-        raise GmcjaxError(f"{where} must be {describe(allowed)}, not {values[bad].flat[0]:g}.")
+    allowed = replace(support, closed=True)
+    if (bad := ~allowed.holds(values)).any():
+        raise GmcjaxError(f"{where} must be {allowed}, not {values[bad].flat[0]:g}.")
     return values

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -16,7 +17,6 @@ from gmcjax.distributions.copulas.base import Copula, Params
 from gmcjax.distributions.sklar import Margin
 from gmcjax.errors import GmcjaxError
 from gmcjax.frugal import exact, faults, law
-from gmcjax.numerics.domains import bounds, interval, is_closed
 from gmcjax.numerics.draws import Key
 from gmcjax.numerics.scores import Rows, normal_interval
 from gmcjax.spec.design import Stated
@@ -49,9 +49,8 @@ class Conditional(Distribution):
         # A family holds the parameters that bound it, such as Uniform's, or Pareto's scale.
         keys = {"high" if k in ("high", "total_count") else "low": k for k in family.held}
         ends = {end: self.margin.params[k] for end, k in keys.items()}
-        low, high = bounds(family.support)
-        closed = is_closed(family.support) or "high" in ends
-        return interval(ends.get("low", low), ends.get("high", high), closed, family.discrete)
+        closed = family.support.closed or "high" in ends
+        return replace(family.support, closed=closed).constraint(**ends)
 
     @property
     def has_rsample(self) -> bool:
@@ -59,10 +58,10 @@ class Conditional(Distribution):
 
     @property
     def has_enumerate_support(self) -> bool:
-        return self.margin.family.discrete and bounds(self.margin.family.support)[1] < jnp.inf
+        return self.margin.family.discrete and self.margin.family.support.high < jnp.inf
 
     def enumerate_support(self, expand: bool = True) -> Rows:
-        values = jnp.arange(bounds(self.margin.family.support)[1] + 1, dtype=float)
+        values = jnp.arange(self.margin.family.support.high + 1, dtype=float)
         values = values.reshape(-1, *(1 for _ in self.batch_shape))
         return jnp.broadcast_to(values, (len(values), *self.batch_shape)) if expand else values
 

@@ -12,7 +12,6 @@ from jaxtyping import Float
 from gmcjax.distributions import sklar
 from gmcjax.distributions.copulas import boxes
 from gmcjax.distributions.copulas.base import Copula, Slot, Stock
-from gmcjax.numerics.domains import holds
 from gmcjax.numerics.scores import Rows
 from gmcjax.spec.design import Design, Predictor, Variable, used_by
 
@@ -21,7 +20,7 @@ Named = Mapping[str, Float[Any, "*#row"]]  # NumPy or JAX arrays, by name.
 
 def _parameter(predictor: Predictor, coefs: Named, values: Named) -> Rows:
     value = predictor.value(coefs, values, jnp)
-    return jnp.where(holds(predictor.domain, value), value, jnp.nan)
+    return jnp.where(predictor.domain.holds(value), value, jnp.nan)
 
 
 def tie_values(ties: Iterable[Predictor], coefs: Named, values: Named) -> dict[Slot, Rows]:

@@ -13,7 +13,6 @@ from gmcjax.errors import SpecError
 from gmcjax.frugal import faults, law
 from gmcjax.frugal.faults import Columns
 from gmcjax.numerics.compiling import quick_jit
-from gmcjax.numerics.domains import holds
 from gmcjax.parallel import WorkerPool
 from gmcjax.spec.design import Design, Stated
 from gmcjax.spec.order import sampling_order
@@ -97,7 +96,7 @@ def log_prob(stated: Stated, values: Columns) -> Float[np.ndarray, " row"]:
     possible = np.ones(len(values[design.names[0]]), bool)
     for variable in design.variables:
         if variable.family is not None:
-            possible &= holds(variable.family.support, values[variable.name])
+            possible &= variable.family.support.holds(values[variable.name])
     result = np.full(len(possible), -np.inf)
     if possible.any():
         values = {name: column[possible] for name, column in values.items()}

@@ -1,7 +1,7 @@
 """A spec's priors and likelihood as one NumPyro model, which `fit` samples by NUTS."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -17,7 +17,6 @@ from gmcjax.frugal import exact, faults, frames, law, likelihood
 from gmcjax.frugal.generative import add_factor
 from gmcjax.frugal.priors import Matrix, Prior, Priors, Sample, Vector, hold, make_prior
 from gmcjax.inference import laplace, nuts
-from gmcjax.numerics.domains import bounds, describe, holds, interval
 from gmcjax.parallel import WorkerPool
 from gmcjax.spec.design import Design, Stated
 
@@ -109,10 +108,10 @@ def _check_values(design: Design, values: faults.Columns) -> None:
         name, column, support = variable.name, values[variable.name], family.support
         if name in design.members and not family.discrete:
             # A quantile of 0 or 1 has no copula density.
-            support = interval(*bounds(support), closed=False)
-        if (bad := ~holds(support, column)).any():
+            support = replace(support, closed=False)
+        if (bad := ~support.holds(column)).any():
             raise TableError(
-                f"table, column {name!r}: a {family.name} value must be {describe(support)}, but "
+                f"table, column {name!r}: a {family.name} value must be {support}, but "
                 f"{bad.sum()} are not, such as {column[bad][0]:g}. Recode them, or change 'dist'."
             )
         if not family.discrete and not np.ptp(column):

@@ -22,14 +22,13 @@ from numpyro.distributions import (
     biject_to,
     constraints,
 )
-from numpyro.distributions.constraints import Constraint
 from scipy.linalg import block_diag
 
 from gmcjax.arguments import suggest
 from gmcjax.distributions.copulas.written import Written
 from gmcjax.errors import GmcjaxError, SpecError, TableError
 from gmcjax.frugal.faults import Columns, require_coefficients
-from gmcjax.numerics.domains import CORRELATION, POSITIVE, REAL, constrain
+from gmcjax.numerics.domains import CORRELATION, POSITIVE, REAL, Domain
 from gmcjax.numerics.draws import Key
 from gmcjax.spec.design import Design, Predictor, Stated
 from gmcjax.spec.formulas import INTERCEPT, label
@@ -51,7 +50,7 @@ class Unknown(NamedTuple):
     site: str  # The same, but for a probability that is yet to be divided by its group's sum.
     predictor: str
     term: int
-    domain: Constraint
+    domain: Domain
 
 
 @jax.tree_util.register_dataclass
@@ -84,7 +83,7 @@ class Prior:
 
     def _law(self, index: int, before: list[Array]) -> Distribution:
         unknown, loc = self.unknowns[index], self.centre[index]
-        support = unknown.domain
+        support = unknown.domain.constraint()
         if (law := self.chosen.get(unknown.site)) is not None:
             narrows = unknown.domain != REAL and law.support == constraints.real
             return Restricted(law, support) if narrows else law
@@ -208,7 +207,7 @@ def make_prior(
         if predictor.terms == (INTERCEPT,) and predictor.link is IDENTITY:
             domain = POSITIVE if is_share else predictor.domain
             centre, spread = (
-                constrain(domain, guess, inverse=True)[None],
+                domain.release(guess)[None],
                 np.array([[WIDTH * unit]]),
             )
         else:
@@ -224,7 +223,7 @@ def make_prior(
             chosen[names[i]] = law = choice[free[i]]
             if law.support != constraints.real:
                 with jax.enable_x64(True):
-                    inside = biject_to(law.support).inv(constrain(domain, centre[i]))
+                    inside = biject_to(law.support).inv(domain.constrain(centre[i]))
                 # The bounds may be sites of a larger model, whose own sampler needs no start.
                 if not isinstance(inside, jax.core.Tracer):
                     start[i] = np.nan_to_num(np.asarray(inside), nan=0, posinf=0, neginf=0)
@@ -276,8 +275,8 @@ def _guesses(stated: Stated, design: Design, values: Columns) -> dict[str, tuple
     for p in design.predictors:
         found = rough.get(p.name)
         guess, unit = found if isinstance(found, tuple) else (found, 1.0)
-        if guess is None or not np.isfinite(constrain(p.domain, guess, inverse=True)):
-            guess = float(constrain(p.domain, 0.0))
+        if guess is None or not np.isfinite(p.domain.release(guess)):
+            guess = float(p.domain.constrain(0.0))
         guesses[p.name] = (float(guess), float(unit))
     return guesses
 
@@ -322,7 +321,7 @@ def _on_linear_scale(predictor: Predictor, guess: float, unit: float) -> tuple[f
         return guess, unit
     if predictor.domain == CORRELATION:
         return 0.0, 1.0
-    middle = constrain(predictor.domain, guess, inverse=True)
+    middle = predictor.domain.release(guess)
     level, *sides = (_invert(predictor, middle + step) for step in (0, -unit, unit))
     near, far = sorted(abs(side - level) for side in sides)
     return (level, min(far, 3 * near)) if near > 1e-9 * far > 0 else (0.0, max(1.0, abs(level)))
@@ -333,7 +332,7 @@ def _invert(predictor: Predictor, target: np.ndarray) -> float:
     grid = np.outer([1, -1], np.logspace(-15, 15, 200)).ravel()
     for zoom in range(5):
         with jax.enable_x64(True):
-            reached = constrain(predictor.domain, predictor.link.function(grid), inverse=True)
+            reached = predictor.domain.release(predictor.link.function(grid))
         best = grid[np.nan_to_num(np.abs(reached - target), nan=np.inf).argmin()]
         grid = best * (1 + np.linspace(-0.5, 0.5, grid.size) / 100**zoom)
     return float(best)

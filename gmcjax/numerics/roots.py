@@ -7,7 +7,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
 from gmcjax.numerics.scores import Rows, Tails, normal_log_cdf
@@ -85,9 +84,7 @@ def find_quantile(
     return find_root(residual, start, left, normal_log_cdf(jnp.where(left, z, -z)), *params)
 
 
-def first_count(
-    reached: Callable[[Rows], Rows], guess: Rows, low: ArrayLike, high: ArrayLike
-) -> Rows:
+def first_count(reached: Callable[[Rows], Rows], guess: Rows, low: Rows, high: Rows) -> Rows:
     """Return the least whole k in [low, high] where `reached(k)` >= 0, which grows with k.
 
     The search gallops away from the guess, then bisects. A NaN from `reached` gives NaN.

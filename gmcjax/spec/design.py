@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 from jax.tree_util import register_static
 from jaxtyping import Float
-from numpyro.distributions.constraints import Constraint
 
 from gmcjax.distributions.copulas.base import Copula, Slot
 from gmcjax.distributions.margins.family import Family
+from gmcjax.numerics.domains import Domain
 from gmcjax.numerics.scores import Rows
 from gmcjax.spec.expressions import evaluate, names_in
 from gmcjax.spec.formulas import Term
@@ -38,7 +38,7 @@ class Predictor:
     key: str
     terms: tuple[Term, ...]
     link: Link
-    domain: Constraint = field(hash=False)
+    domain: Domain
     held: bool = False  # A fit leaves it as stated.
     slot: Slot | None = None  # Its place in the copula, if it has one.
     left: str = field(default="", compare=False)  # The formula's left side.

@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpyro.distributions.constraints import Constraint
 
 from gmcjax.arguments import is_number, listing, suggest
 from gmcjax.errors import SpecError
+from gmcjax.numerics.domains import Domain
 from gmcjax.spec.design import Predictor, trace_name
 from gmcjax.spec.formulas import INTERCEPT, MOST_TERMS, Term, expanded, label, parse_formula
 from gmcjax.spec.links import IDENTITY, parse_link
@@ -90,7 +90,7 @@ def _float(value: float) -> float:
 
 
 def read_predictor(
-    owner: str, key: str, writing: Writing, domain: Constraint, findings: Findings
+    owner: str, key: str, writing: Writing, domain: Domain, findings: Findings
 ) -> Predictor:
     """Return one parameter's predictor, and note its coefficients if they are stated."""
     where, (formula, coeffs, link) = f"{owner}, {key!r}", writing

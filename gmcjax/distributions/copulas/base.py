@@ -10,11 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float
-from numpyro.distributions.constraints import Constraint
 
 from gmcjax.arguments import listing, resolve_seed, whole_number
 from gmcjax.errors import GmcjaxError
-from gmcjax.numerics.domains import CORRELATION, describe, holds
+from gmcjax.numerics.domains import CORRELATION, Domain
 from gmcjax.numerics.precision import in_float64, nestable_jit
 from gmcjax.numerics.scores import Rows, normal_cdf, score_from_quantile
 
@@ -59,7 +58,7 @@ class Copula:
         if vars(cls).get("name"):
             FAMILIES.setdefault(cls.name, cls)
 
-    def shared(self) -> dict[str, Constraint]:
+    def shared(self) -> dict[str, Domain]:
         """Return the parameters that all members share."""
         return {}
 
@@ -79,10 +78,10 @@ class Copula:
         """Optional, and faster than `draw`: return every member's score."""
         raise NotImplementedError
 
-    def slots(self) -> dict[Slot, Constraint]:
+    def slots(self) -> dict[Slot, Domain]:
         """Return every parameter, with the pairs in the order (0, 1), (0, 2), ..., (1, 2), ...."""
         pairs = combinations(range(self.size), 2) if self.pairwise else ()
-        return {**dict.fromkeys(pairs, CORRELATION), **self.shared()}
+        return {**dict.fromkeys(pairs, CORRELATION), **self.shared()}  # type: ignore[dict-item]
 
     def absorb(self, scores: Mapping[int, Rows], params: Params) -> tuple[Rows, Any]:
         """Return the log density of these members' quantiles, and the state after them."""
@@ -141,9 +140,9 @@ class Copula:
             return values
         concrete = dict(zip(slots, map(np.asarray, values), strict=True))
         for slot, domain in slots.items():
-            if not holds(domain, concrete[slot]).all():
+            if not domain.holds(concrete[slot]).all():
                 label = slot if isinstance(slot, str) else "rho"
-                raise GmcjaxError(f"{label} must be {describe(domain)}, not {concrete[slot]}.")
+                raise GmcjaxError(f"{label} must be {domain}, not {concrete[slot]}.")
         if self.pairwise and not_positive_definite(concrete, range(self.size)).any():
             raise GmcjaxError("The correlations are not positive definite. Move them toward 0.")
         return values
@@ -151,7 +150,7 @@ class Copula:
     def by_slot(self, values: Sequence[Rows]) -> Params:
         """Name the list of `arrange`. Traced values escape its checks, so a bad one becomes NaN."""
         slots = zip(self.slots().items(), values, strict=True)
-        return {slot: jnp.where(holds(domain, x), x, jnp.nan) for (slot, domain), x in slots}
+        return {slot: jnp.where(domain.holds(x), x, jnp.nan) for (slot, domain), x in slots}
 
 
 def not_positive_definite(params: Mapping[Slot, Any], members: Sequence[int]) -> np.ndarray:

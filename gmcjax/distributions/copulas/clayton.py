@@ -4,11 +4,10 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 from jax.nn import softplus
-from numpyro.distributions.constraints import Constraint
 
 from gmcjax.distributions.copulas.base import Copula, Params, Step, Stock
 from gmcjax.distributions.copulas.frailty import frailty_scores
-from gmcjax.numerics.domains import POSITIVE
+from gmcjax.numerics.domains import POSITIVE, Domain
 from gmcjax.numerics.quantiles import log_gamma_from_score
 from gmcjax.numerics.scores import Rows, last_score, log_expm1, normal_log_cdf, score_from_log_cdf
 
@@ -21,7 +20,7 @@ class Clayton(Copula):
     name = "clayton"
     typical: ClassVar = {"theta": 1.0}
 
-    def shared(self) -> dict[str, Constraint]:
+    def shared(self) -> dict[str, Domain]:
         return {"theta": POSITIVE}
 
     def begin(self, member: int, score: Rows, params: Params) -> State:

@@ -11,11 +11,10 @@ from typing import ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.nn import log_sigmoid, softplus
-from numpyro.distributions.constraints import Constraint
 
 from gmcjax.distributions.copulas.base import Copula, Params, Step, Stock
 from gmcjax.distributions.copulas.frailty import frailty_scores
-from gmcjax.numerics.domains import NON_NEGATIVE, REAL
+from gmcjax.numerics.domains import NON_NEGATIVE, REAL, Domain
 from gmcjax.numerics.roots import find_root
 from gmcjax.numerics.scores import (
     Rows,
@@ -40,7 +39,7 @@ class Frank(Copula):
     name = "frank"
     typical: ClassVar = {"theta": 1.0}
 
-    def shared(self) -> dict[str, Constraint]:
+    def shared(self) -> dict[str, Domain]:
         return {"theta": REAL if self.size == 2 else NON_NEGATIVE}
 
     def begin(self, member: int, score: Rows, params: Params) -> State:

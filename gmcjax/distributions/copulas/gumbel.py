@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax.nn import softplus
 from jax.scipy.special import xlogy
-from numpyro.distributions.constraints import Constraint, greater_than_eq
 
 from gmcjax.distributions.copulas.base import Copula, Params, Step, Stock
 from gmcjax.distributions.copulas.frailty import PIECES, frailty_scores
+from gmcjax.numerics.domains import Domain
 from gmcjax.numerics.roots import find_root
 from gmcjax.numerics.scores import (
     Rows,
@@ -37,8 +37,8 @@ class Gumbel(Copula):
     name = "gumbel"
     typical: ClassVar = {"theta": 1.5}
 
-    def shared(self) -> dict[str, Constraint]:
-        return {"theta": greater_than_eq(1.0)}
+    def shared(self) -> dict[str, Domain]:
+        return {"theta": Domain(1, closed=True)}
 
     def begin(self, member: int, score: Rows, params: Params) -> State:
         return 1, log_exponential_from_score(-score)

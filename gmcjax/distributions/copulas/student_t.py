@@ -7,11 +7,10 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 from jax import lax
-from numpyro.distributions.constraints import Constraint
 
 from gmcjax.distributions.copulas.base import Copula, Params, Step
 from gmcjax.distributions.copulas.gaussian import Chain, Link, first_link, next_row
-from gmcjax.numerics.domains import POSITIVE
+from gmcjax.numerics.domains import POSITIVE, Domain
 from gmcjax.numerics.quantiles import score_from_t, t_from_score, t_log_density
 from gmcjax.numerics.scores import Rows, normal_log_density
 from gmcjax.numerics.tabulate import tabulated
@@ -24,7 +23,7 @@ class StudentT(Copula):
     pairwise = True
     typical: ClassVar = {"df": 8.0}
 
-    def shared(self) -> dict[str, Constraint]:
+    def shared(self) -> dict[str, Domain]:
         return {"df": POSITIVE}
 
     def begin(self, member: int, score: Rows, params: Params) -> Chain:

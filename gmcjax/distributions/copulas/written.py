@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax.numpy as jnp
-from numpyro.distributions.constraints import Constraint
 
 from gmcjax.distributions.copulas.base import Copula, Params
-from gmcjax.numerics.domains import REAL
+from gmcjax.numerics.domains import REAL, Domain
 from gmcjax.numerics.scores import Rows, normal_cdf
 
 
@@ -23,7 +22,7 @@ class Written(Copula):
     # Nothing tells whether two functions agree, so compiled code is never shared between them.
     identity: object = field(default_factory=object, repr=False)
 
-    def shared(self) -> dict[str, Constraint]:
+    def shared(self) -> dict[str, Domain]:
         return dict.fromkeys(self.keys, REAL)
 
     def absorb(self, scores: Mapping[int, Rows], params: Params) -> tuple[Rows, None]:

@@ -6,11 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import logit
-from numpyro.distributions.constraints import Constraint
 
 from gmcjax.distributions.margins.family import Family, Guess
 from gmcjax.numerics import incomplete, quantiles, scores
-from gmcjax.numerics.domains import NON_NEGATIVE, OPEN_UNIT, POSITIVE, REAL
+from gmcjax.numerics.domains import NON_NEGATIVE, OPEN_UNIT, POSITIVE, REAL, Domain
 from gmcjax.numerics.scores import Rows, Tails, score_from_tails
 
 
@@ -29,7 +28,7 @@ def _standard(
     score: Callable[..., Rows],
     log_density: Callable[..., Rows],
     guess: Callable[[np.ndarray], Guess] = location_and_scale,
-    **shapes: Constraint,
+    **shapes: Domain,
 ) -> Family:
     """Return the location and scale family of a standard variable."""
     return Family(
@@ -46,7 +45,7 @@ def _standard(
 def _renamed(
     name: str,
     base: Family,
-    domains: Mapping[str, Constraint],
+    domains: Mapping[str, Domain],
     convert: Callable[..., Mapping[str, Rows]],
     guess: Callable[[np.ndarray], Guess],
 ) -> Family:

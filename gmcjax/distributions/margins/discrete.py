@@ -11,10 +11,16 @@ import numpy as np
 from jax import lax
 from jax.nn import log_sigmoid
 from jax.scipy.special import gammaln
-from numpyro.distributions.constraints import Constraint, integer_interval
 
 from gmcjax.distributions.margins.family import Family, Guess
-from gmcjax.numerics.domains import COUNT, NON_NEGATIVE, POSITIVE, PROBABILITY, REAL
+from gmcjax.numerics.domains import (
+    COUNT,
+    NON_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    REAL,
+    Domain,
+)
 from gmcjax.numerics.incomplete import beta_tails, gamma_tails
 from gmcjax.numerics.roots import first_count
 from gmcjax.numerics.scores import (
@@ -42,10 +48,10 @@ class Counts(NamedTuple):
 
 def _family(
     name: str,
-    domains: Mapping[str, Constraint],
+    domains: Mapping[str, Domain],
     law: Callable[..., Counts],
     guess: Callable[[np.ndarray], Guess],
-    support: Constraint = COUNT,
+    support: Domain = COUNT,
 ) -> Family:
     def score(x: Rows, **params: Rows) -> Rows:
         counts = law(**params)
@@ -60,7 +66,7 @@ def _family(
     def value(z: Rows, **params: Rows) -> Rows:
         return law(**lax.stop_gradient(params)).value(lax.stop_gradient(z))
 
-    held = ("total_count",) if domains.get("total_count") is COUNT else ()
+    held = ("total_count",) if domains.get("total_count") == COUNT else ()
     return Family(name, domains, support, value, score, log_density, guess, held)
 
 
@@ -212,7 +218,7 @@ def categorical(key: str, size: int) -> Family:
         return dict(zip(names, values, strict=True))
 
     domains = dict.fromkeys(names, PROBABILITY if key == "probs" else REAL)
-    family = _family("Categorical", domains, law, guess, integer_interval(0, size - 1))
+    family = _family("Categorical", domains, law, guess, Domain(0, size - 1, True, True))
     if key == "logits":
         return family
     wording = "the probabilities must sum to 1 (or use the link 'softmax')"
@@ -223,8 +229,8 @@ def _by_chance(
     name: str,
     law: Callable[..., Counts],
     odds: Callable[[np.ndarray], float],
-    support: Constraint = COUNT,
-    **domains: Constraint,
+    support: Domain = COUNT,
+    **domains: Domain,
 ) -> list[Family]:
     """Return a family twice, with `probs` and with `logits`."""
 
@@ -249,7 +255,9 @@ _RATE = {"rate": NON_NEGATIVE}
 _MEAN = {"mean": NON_NEGATIVE, "concentration": POSITIVE}
 _GATES = ({"gate": PROBABILITY}, {"gate_logits": REAL})
 FAMILIES = (
-    *_by_chance("Bernoulli", _bernoulli, lambda x: _mean(x) / _mean(1 - x), integer_interval(0, 1)),
+    *_by_chance(
+        "Bernoulli", _bernoulli, lambda x: _mean(x) / _mean(1 - x), Domain(0, 1, True, True)
+    ),
     *_by_chance("Binomial", _binomial, lambda x: 1.0, total_count=COUNT),
     *_by_chance("Geometric", _geometric, lambda x: 1 / _mean(x)),
     *_by_chance("NegativeBinomial", _negative_binomial, _mean, total_count=POSITIVE),

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpyro.distributions.constraints import Constraint
 
+from gmcjax.numerics.domains import Domain
 from gmcjax.numerics.scores import Rows
 
 Guess = Mapping[str, float | tuple[float, float]]
@@ -21,8 +21,8 @@ class Family:
     """
 
     name: str
-    domains: Mapping[str, Constraint]
-    support: Constraint
+    domains: Mapping[str, Domain]
+    support: Domain
     value: Callable[..., Rows]
     score: Callable[..., Rows]
     log_density: Callable[..., Rows]
@@ -35,4 +35,4 @@ class Family:
 
     @property
     def discrete(self) -> bool:
-        return self.support.is_discrete
+        return self.support.whole

@@ -12,11 +12,10 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import lax
 from numpyro.distributions import constraints
-from numpyro.distributions.constraints import Constraint
 
 from gmcjax.distributions.margins.continuous import location_and_scale
 from gmcjax.distributions.margins.family import Family, Guess
-from gmcjax.numerics.domains import POSITIVE, REAL, bounds, interval, is_closed
+from gmcjax.numerics.domains import POSITIVE, REAL, Domain
 from gmcjax.numerics.roots import find_quantile, first_count
 from gmcjax.numerics.scores import FAR, Rows, Tails, normal_cdf, score_from_quantile
 
@@ -66,36 +65,36 @@ def adapt(maker: Maker, keys: tuple[str, ...]) -> Family | None:
         params = dict(zip(params, arrays, strict=True))
         limits = jnp.finfo(z.dtype)
         q = jnp.clip(normal_cdf(z), limits.tiny, 1 - limits.epsneg)
-        if support.is_discrete:
+        if support.whole:
             law, q = make(lax.stop_gradient(params)), lax.stop_gradient(q)
-            low, high = bounds(law.support)
+            low, high = _bounds(law.support)
             return first_count(lambda k: law.cdf(k) - q, jnp.zeros_like(q) + low, low, high)
         return make(params).icdf(q) if has_icdf else _solve(make, score_from_quantile(q), params)
 
     def score(x: Rows, **params: Rows) -> Rows:
         law = make(params)
         z = score_from_quantile(law.cdf(x))
-        if not support.is_discrete:
+        if not support.whole:
             return z
-        low, high = bounds(law.support)
+        low, high = _bounds(law.support)
         return jnp.where(x < low, -FAR, jnp.where(x >= high, FAR, z))
 
     def log_density(x: Rows, **params: Rows) -> Rows:
         law = make(params)
-        low, high = bounds(law.support)
+        low, high = _bounds(law.support)
         return jnp.where((low <= x) & (x <= high), law.log_prob(x), -jnp.inf)
 
     def guess(x: np.ndarray) -> Guess:
         size = np.median(np.abs(x)) or 1.0
         return location_and_scale(x) if "loc" in keys else {"scale": size, "rate": 1 / size}
 
-    name, ends = maker.__name__, tuple(key for key in ("low", "high") if key in keys)
-    rule = (lambda **p: p["low"] < p["high"], "low must be below high") if ends[1:] else None
-    held = ends + _EDGES.get(name, ())
+    name, bounds = maker.__name__, tuple(key for key in ("low", "high") if key in keys)
+    rule = (lambda **p: p["low"] < p["high"], "low must be below high") if bounds[1:] else None
+    held = bounds + _EDGES.get(name, ())
     return Family(name, domains, support, value, score, log_density, guess, held, rule)
 
 
-def _inspect(make: Maker, keys: tuple[str, ...]) -> tuple[Any, Constraint, bool] | None:
+def _inspect(make: Maker, keys: tuple[str, ...]) -> tuple[Any, Domain, bool] | None:
     """Trace one law of the family, to learn its constraints, its support and what it can do."""
     found: list[Any] = []
 
@@ -116,15 +115,22 @@ def _inspect(make: Maker, keys: tuple[str, ...]) -> tuple[Any, Constraint, bool]
     return (found[0], found[1], found[2]) if found else None
 
 
-def _domain(constraint: Constraint) -> Constraint:
+def _bounds(constraint: constraints.Constraint) -> tuple[Any, Any]:
+    low = getattr(constraint, "lower_bound", -math.inf)
+    return low, getattr(constraint, "upper_bound", math.inf)
+
+
+def _domain(constraint: constraints.Constraint) -> Domain:
     """Return the part of a constraint that depends on no parameter."""
     if constraint is None or constraints.is_dependent(constraint):
         return REAL
     low, high = (
         float(bound) if isinstance(bound, int | float) else default
-        for bound, default in zip(bounds(constraint), (-math.inf, math.inf), strict=True)
+        for bound, default in zip(_bounds(constraint), (-math.inf, math.inf), strict=True)
     )
-    return interval(low, high, is_closed(constraint), constraint.is_discrete)
+    kind = type(constraint).__name__
+    closed = constraint.is_discrete or kind.endswith("Eq") or kind in ("_Interval", "_UnitInterval")
+    return Domain(low, high, closed or "Nonnegative" in kind, constraint.is_discrete)
 
 
 def _solve(make: Maker, z: Rows, params: dict[str, Rows]) -> Rows:

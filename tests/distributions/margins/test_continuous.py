@@ -8,7 +8,6 @@ from scipy import special, stats
 
 from gmcjax.distributions.margins.catalogue import find_family
 from gmcjax.numerics.compiling import quick_jit
-from gmcjax.numerics.domains import holds
 from gmcjax.numerics.tabulate import tabulated
 
 SCORES = np.array([-30, -12, -6, -2, -0.3, -1e-6, 0, 0.4, 2.2, 6, 12, 30.0])
@@ -91,7 +90,7 @@ def test_values_scores_and_densities_match_scipy(name):
     x, score, log_density = map(np.asarray, evaluate(z, params))
     keep = representable(name, x)
     assert keep.mean() > 0.6
-    assert holds(family.support, x).all()
+    assert family.support.holds(x).all()
     x, z, params = x[keep], z[keep], {key: value[keep] for key, value in params.items()}
     np.testing.assert_allclose(exact_score(name, x, params), z, rtol=1e-9, atol=1e-9)
     np.testing.assert_allclose(score[keep], z, rtol=1e-9, atol=1e-9)
