@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+from scipy.optimize import minimize
 
 from gmcjax.errors import GmcjaxError
 from gmcjax.inference.nuts import Position, Posterior, Target
@@ -26,7 +27,7 @@ class Laplace(NamedTuple):
 def approximate(
     posterior: Posterior[Target], target: Target, size: int, *, held: int = 0, refusal: str
 ) -> Laplace:
-    """Find the mode by damped Newton steps from 0, whitening by the curvature at each.
+    """Find the mode from 0, by turns of L-BFGS and a damped Newton step, which also whitens.
 
     The first `size` coordinates move, and `held` more stay at 0. If the start has no density, the
     error says `refusal`.
@@ -37,10 +38,16 @@ def approximate(
         value, gradient = posterior.evaluate(target, np.pad(mode + spread @ step, (0, held)))
         return value, spread.T @ gradient[:size] if value < np.inf else np.full(size, np.nan)
 
+    if at(mode)[0] == np.inf:
+        raise GmcjaxError(f"The fit cannot start: {refusal}")
+    # A Hessian costs `size` gradients, so L-BFGS gets as many. It stalls at an edge of the support.
+    options = {"maxfun": size, "ftol": 1e-12, "gtol": 1e-3, "maxcor": 30}
     for _ in range(200):
+        with np.errstate(all="ignore"):
+            found = minimize(at, np.zeros(size), jac=True, method="L-BFGS-B", options=options)
+        if at(found.x)[0] < np.inf:
+            mode = mode + spread @ found.x
         value, gradient = at(np.zeros(size))
-        if value == np.inf:
-            raise GmcjaxError(f"The fit cannot start: {refusal}")
         # Differences of gradients reuse the code that NUTS needs; a Hessian would compile anew.
         hessian = np.stack([at(NUDGE * axis)[1] - gradient for axis in np.eye(size)]) / NUDGE
         if not np.isfinite(hessian).all():
@@ -51,6 +58,8 @@ def approximate(
         steps = (-(0.5**halvings) * rescale @ slope for halvings in range(40))
         step = next((step for step in steps if at(step)[0] < value), np.zeros(size))
         mode, spread = mode + spread @ step, spread @ rescale
-        if not step.any() or (slope @ slope < 1e-3 and 0.5 < curvatures[0] <= curvatures[-1] < 2):
+        # Outside this range the differences are too rough, and are taken again once whitened.
+        resolved = 0.1 < curvatures[0] <= curvatures[-1] < 1e4
+        if not step.any() or (slope @ slope < 1e-3 and resolved):
             break
     return Laplace(mode, spread)
