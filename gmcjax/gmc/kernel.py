@@ -65,7 +65,7 @@ class GMCKernel(MCMCKernel):
     ) -> KernelState:
         chains = self._chains
 
-        def start(words: Any) -> State:
+        def start(words: Array | list[int]) -> State:
             rng = np.random.default_rng(np.asarray(words).tolist())
             parameters, rows = start_state(rng, chains.cells, chains.options)
             return State(parameters, chains.layout.blocked(rows))
@@ -115,6 +115,6 @@ def _unwrap(state: KernelState) -> State:
     return State(to_parameters(state.parameters), state.rows)
 
 
-def _widen(x: Any) -> Array:
+def _widen(x: np.ndarray | Array) -> Array:
     """Follow the caller's precision, since NumPyro owns the loop."""
     return jnp.asarray(x, {"f": float, "i": int, "b": bool}[x.dtype.kind])

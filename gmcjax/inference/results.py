@@ -102,7 +102,7 @@ class Result:
         group: str | None = None,
         coords: Mapping[str, object] | None = None,
         kind: str | None = None,
-        fmt: Literal["wide", "long"] | None = None,
+        fmt: Literal["wide", "long", "xarray"] | None = None,
         round_to: int | str | None = None,
         skipna: bool | None = None,
         ci_prob: float | None = None,
@@ -111,6 +111,10 @@ class Result:
         stat_focus: Literal["mean", "median"] | None = None,
         stat_funcs: Mapping[str, Callable[[np.ndarray], float]] | None = None,
         extend: bool | None = None,
+        circ_var_names: list[str] | None = None,
+        labeller: object = None,
+        index_origin: int | None = None,
+        sample_dims: Sequence[str] | None = None,
     ) -> pd.DataFrame:
         """Return `arviz.summary` of the trace. An option left at None has ArviZ's default.
 
@@ -124,6 +128,8 @@ class Result:
             ci_prob, ci_kind: The interval's probability and kind, in ArviZ 1.x.
             hdi_prob, stat_focus: The interval's probability and the centre, in ArviZ 0.x.
             stat_funcs, extend: Your own statistics, and whether to keep the usual ones, in 0.x.
+            circ_var_names, labeller, index_origin: The angles, and how rows are named, in 0.x.
+            sample_dims: The dimensions to summarise over, in 1.x.
         """
         stated = {k: v for k, v in locals().items() if k != "self" and v is not None}
         import arviz as az

@@ -13,7 +13,7 @@ import jax
 barrier = jax.lax.optimization_barrier
 
 
-def current_device() -> Any:
+def current_device() -> Any:  # noqa: ANN401 (JAX gives its devices no type)
     """Return the device on which work runs that names none. It follows `jax.default_device`."""
     default = jax.default_device.value
     return default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Int
+from jaxtyping import Int, PyTree
 
 from gmcjax.gmc.model.state import Cells
 
@@ -17,16 +17,16 @@ class Blocks(NamedTuple):
     cells: Cells
     axis: str | None = None
 
-    def map(self, step: Callable[..., Any], *blocked: Any) -> Any:
+    def map(self, step: Callable[..., Any], *blocked: PyTree) -> PyTree:
         """Return `step(cells, *arrays)` of every block."""
         return lax.map(lambda block: step(*block), (self.cells, *blocked))
 
-    def sum(self, step: Callable[..., Any], *blocked: Any) -> Any:
+    def sum(self, step: Callable[..., Any], *blocked: PyTree) -> PyTree:
         """Return the sum of `step(cells, *arrays)` over the whole table."""
         every, step = (self.cells, *blocked), jax.jit(step)  # So that it is traced only once.
         shapes = step.eval_shape(*jax.tree.map(lambda x: x[0], every))
 
-        def add(sums: Any, block: Any) -> tuple[Any, None]:
+        def add(sums: PyTree, block: PyTree) -> tuple[PyTree, None]:
             return jax.tree.map(jnp.add, sums, step(*block)), None
 
         sums = lax.scan(add, jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes), every)[0]

@@ -157,7 +157,7 @@ def _respell(layer: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def _checked(name: str, value: Any) -> Any:
+def _checked(name: str, value: Any) -> object:  # noqa: ANN401
     if name in _LEAST:
         return whole_number(name, value, _LEAST[name], _MOST.get(name, 10**9))
     if name in ("prior", "keep_labels"):

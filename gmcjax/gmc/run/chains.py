@@ -1,6 +1,6 @@
 """The driver: it owns the compiled loop, the chains and their thinning."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -32,7 +32,7 @@ FEWEST_KEPT = 20
 
 
 @cache
-def advancer(mesh: Mesh | None) -> Any:
+def advancer(mesh: Mesh | None) -> Callable[..., State]:
     """Return the compiled loop for a team of chains, on one device or over a mesh."""
 
     def advance(
@@ -174,7 +174,7 @@ class Chains:
         self,
         team: list[int],
         state: State,
-        data: Any,
+        data: tuple[Cells | Prior | Schedule, ...],
         stage: Stage,
         recorder: Recorder,
         workers: WorkerPool,

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
-from jaxtyping import Bool, Int, Shaped
+from jaxtyping import Bool, Int, PyTree, Shaped
 
 from gmcjax.gmc.model.state import FAR, Cells, Rows, State
 
@@ -35,7 +35,9 @@ def from_blocks(
     return np.moveaxis(array, 0, -2).reshape(*axes, count * length)[..., :rows]
 
 
-def cells_in_blocks(cells: Cells, shape: tuple[int, int], order: Any = slice(None)) -> Cells:
+def cells_in_blocks(
+    cells: Cells, shape: tuple[int, int], order: np.ndarray | slice = slice(None)
+) -> Cells:
     def blocked(array: np.ndarray, padding: float = 0) -> np.ndarray:
         return to_blocks(array[..., order], shape, padding)
 
@@ -82,7 +84,7 @@ class Layout:
         return np.array([device.process_index == jax.process_index() for device in self.devices])
 
     @property
-    def local_device(self) -> Any:
+    def local_device(self) -> Any:  # noqa: ANN401
         return next(compress(self.devices, self.is_local), None)
 
     @property
@@ -112,7 +114,7 @@ class Layout:
         parameters, rows = jax.tree.map(lambda *arrays: np.stack(arrays), *blocked)
         return State(self.place(parameters, jax.P()), self.place(rows, jax.P(None, AXIS)))
 
-    def place(self, tree: Any, spec: jax.P) -> Any:
+    def place(self, tree: PyTree, spec: jax.P) -> PyTree:
         """Put arrays on the devices. Each of this process's devices gets only its own part."""
         if self.mesh is None:
             return jax.device_put(tree, self.devices[0])
@@ -122,10 +124,10 @@ class Layout:
             tree,
         )
 
-    def fetch(self, array: jax.Array, block: np.ndarray, *inside: Any) -> np.ndarray:
+    def fetch(self, array: jax.Array, block: np.ndarray, *inside: np.ndarray | slice) -> np.ndarray:
         """Return `array[:, block, *inside]`, with 0 for the blocks of other processes."""
 
-        def cells(data: Any, block: np.ndarray) -> np.ndarray:
+        def cells(data: jax.Array | np.ndarray, block: np.ndarray) -> np.ndarray:
             # A CPU's memory is the host's. Elsewhere only the chosen cells should travel.
             data = np.asarray(data) if self.on_cpu else data
             return np.asarray(data[:, block, *inside])
@@ -139,7 +141,7 @@ class Layout:
             parts.append(np.where(own, cells(shard.data, np.where(own, block - start, 0)), 0))
         return np.sum(parts, 0, parts[0].dtype)
 
-    def everyones(self, tree: Any) -> Any:
+    def everyones(self, tree: PyTree) -> PyTree:
         """Return each process's arrays, along a new first axis."""
         if not self.spans_processes:
             return jax.tree.map(lambda x: np.asarray(x)[None], tree)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -135,7 +135,7 @@ class Recorder:
         return Places(np.hstack(cells), np.hstack(items), shapes)
 
     @cached_property
-    def _everywhere(self) -> Any:
+    def _everywhere(self) -> tuple[np.ndarray, np.ndarray]:
         return self.layout.locate(np.arange(len(self.layout.order)))
 
     @cached_property

@@ -11,7 +11,7 @@ from gmcjax.tables.codec.schema import Matrix, Schema
 from gmcjax.tables.declared import Entry
 from gmcjax.tables.infer import identifiers
 from gmcjax.tables.infer.entities import Variable
-from gmcjax.tables.infer.kinds import infer_column
+from gmcjax.tables.infer.kinds import profile_column
 
 FEWEST_FOR_TREND = 20  # Values.
 
@@ -37,7 +37,8 @@ def variables_of(
 def as_measurement(column: Column) -> tuple[Column, np.ndarray]:
     """Return a scale of a few numbers as a continuous column, and the number of each level."""
     cells = pd.Series(list(column.levels or ())).astype(column.dtype)
-    measured = infer_column(column.name, column.label, cells, Entry("continuous", fill=column.fill))
+    entry = Entry("continuous", fill=column.fill)
+    measured = profile_column(column.name, column.label, cells, entry).column
     measured = replace(measured, inferred=True, reason="numbers", gaps=column.gaps)
     return replace(measured, rules=column.rules), measured.read(cells).low
 

@@ -51,10 +51,6 @@ def ignored(column: Column, reason: str, inferred: bool = True) -> Column:
     )
 
 
-def infer_column(name: Hashable, label: str, cells: pd.Series, entry: Entry) -> Column:
-    return profile_column(name, label, cells, entry).column
-
-
 def profile_column(name: Hashable, label: str, cells: pd.Series, entry: Entry) -> Profile:
     """Infer a column from the cells that hold values: its codes for a gap have no say."""
     coded = Column(name, label, "", True, "", missing=entry.missing).coded(cells)
