@@ -17,7 +17,7 @@ import gmcjax as gx
 from benchmarks.speed import __main__ as speed
 from gmcjax.cli import program
 from gmcjax.frugal import fit as frugal
-from gmcjax.gmc import api
+from gmcjax.gmc.checks import stopping
 from gmcjax.gmc.fit import GMCFit
 from gmcjax.inference.imputations import Imputations
 
@@ -94,7 +94,7 @@ def clone(tmp_path, monkeypatch, unoptimized):
     for name in ("survey.csv", "new.csv"):
         table.to_csv(name, index=False)
     for name in ("LEAST_SWEEPS", "MOST_FIRST", "MOST_SWEEPS"):
-        monkeypatch.setattr(api, name, SWEEPS)
+        monkeypatch.setattr(stopping, name, SWEEPS)
     for owner, name, sizes in SMALL:
         monkeypatch.setattr(owner, name, with_sizes(getattr(owner, name), sizes))
 

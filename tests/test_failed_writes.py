@@ -18,8 +18,8 @@ LIMITED = """
 import os, resource, sys, tracemalloc
 from pathlib import Path
 import numpy as np, pandas as pd
-from gmcjax.files.writing import write_table
-from gmcjax.storage import Saved, as_dataset, write_fit
+from gmcjax.tables.io.writing import write_table
+from gmcjax.inference.storage import Saved, as_dataset, write_fit
 
 def refused(name, write, limit):
     (path := Path(name)).write_text("old")
@@ -56,7 +56,7 @@ assert tracemalloc.get_traced_memory()[1] < large.nbytes / 2
 STOPPED = """
 import signal, sys
 import numpy as np
-from gmcjax import storage
+from gmcjax.inference import storage
 
 number = signal.Signals[sys.argv[1]]
 signal.signal(number, signal.SIG_DFL)

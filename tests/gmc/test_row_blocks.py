@@ -12,7 +12,8 @@ from gmcjax.gmc.gibbs.relabelling import move_labels
 from gmcjax.gmc.gibbs.sweep import Model, draw_rows
 from gmcjax.gmc.model.density import component_laws, log_joint
 from gmcjax.gmc.model.latent_mixture import LatentMixture
-from gmcjax.gmc.posterior.conditional import ROWS, draw_given, with_new_groups
+from gmcjax.gmc.posterior.conditional import draw_given, with_new_groups
+from gmcjax.gmc.posterior.particles import ROWS
 from gmcjax.numerics.compiling import quick_jit
 from gmcjax.numerics.draws import new_key
 from gmcjax.parallel import WorkerPool
