@@ -11,7 +11,9 @@ from jaxtyping import Float
 
 from gmcjax.distributions.copulas.base import Copula
 from gmcjax.distributions.copulas.gaussian import Gaussian
+from gmcjax.distributions.copulas.independence import Independence
 from gmcjax.distributions.copulas.student_t import StudentT
+from gmcjax.distributions.copulas.written import OWN_DENSITIES
 from gmcjax.errors import GmcjaxError
 from gmcjax.numerics.precision import in_float64
 from gmcjax.numerics.scores import Rows
@@ -44,6 +46,14 @@ def bivariate_gaussian_copula_lpdf(vars: Named, rhos: Named) -> Rows:
 def independence_copula_lpdf(vars: Named, rhos: Named | None = None) -> Rows:
     """Zero, whatever the quantiles."""
     return jnp.zeros(np.broadcast_shapes(*map(jnp.shape, vars.values())))
+
+
+OWN_DENSITIES |= {
+    multivar_gaussian_copula_lpdf: Gaussian,
+    bivariate_gaussian_copula_lpdf: Gaussian,
+    multivar_studentt_copula_lpdf: StudentT,
+    independence_copula_lpdf: Independence,
+}
 
 
 @in_float64

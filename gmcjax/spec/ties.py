@@ -3,14 +3,14 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from types import FunctionType
 from typing import Any
 
 import jax
 
-from gmcjax import copula_lpdfs
 from gmcjax.arguments import listing, suggest
 from gmcjax.distributions.copulas.base import FAMILIES, Copula, Slot
-from gmcjax.distributions.copulas.written import Written
+from gmcjax.distributions.copulas.written import OWN_DENSITIES, Written
 from gmcjax.distributions.margins.catalogue import plain_name, unknown_parameter
 from gmcjax.errors import SpecError
 from gmcjax.numerics.domains import REAL
@@ -92,9 +92,8 @@ def _family(given: object) -> type[Copula] | None:
     """Return the family, or None for a density that the user wrote."""
     if isinstance(given, type) and issubclass(given, Copula):
         return given
-    name = getattr(given, "__name__", "")
-    if name in _ALIASES and given is getattr(copula_lpdfs, name, None):
-        given = name
+    if isinstance(given, FunctionType):
+        return OWN_DENSITIES.get(given)
     if isinstance(given, str):
         for name, family in FAMILIES.items():
             if plain_name(_ALIASES.get(given.lower(), given)) == plain_name(name):

@@ -10,6 +10,9 @@ from gmcjax.distributions.copulas.base import Copula, Params
 from gmcjax.numerics.domains import REAL, Domain
 from gmcjax.numerics.scores import Rows, normal_cdf
 
+# The functions of `gmcjax.copula_lpdfs` that stand for a family, and so keep its exact sampler.
+OWN_DENSITIES: dict[Callable[..., Rows], type[Copula]] = {}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Written(Copula):
