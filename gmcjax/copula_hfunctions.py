@@ -1,16 +1,13 @@
 """P(U <= u | V = v) under frugalCopyla's names, for `vars` = {any name: u, any name: v}."""
 
-from collections.abc import Mapping
-
 from jax.typing import ArrayLike
 
+from gmcjax.copula_lpdfs import Named
 from gmcjax.distributions.copulas.gaussian import Gaussian
 from gmcjax.distributions.copulas.independence import Independence
 from gmcjax.distributions.copulas.student_t import StudentT
 from gmcjax.errors import GmcjaxError
 from gmcjax.numerics.scores import Rows
-
-Named = Mapping[str, ArrayLike]
 
 
 def bivariate_gaussian_copula_hfunction(vars: Named, rho: ArrayLike) -> Rows:

@@ -55,7 +55,7 @@ class CopulaModel:
             return
         self._written, cautions = parse_stated(self._spec)
         self._pruned = self._written.without_zeros()
-        faults.check_constants(self._pruned)
+        faults.check_rows(self._pruned, self._pruned.design.names, {})  # Faults that need no row.
         if why_invalid(self._pruned.design) is None:
             cautions += lasting_cautions(self._pruned.design)
         for caution in cautions:

@@ -22,7 +22,7 @@ def density(tool: str, rows: int) -> Task:
 
 
 def h_function(rows: int) -> Task:
-    from gmcjax.distributions.copulas import StudentT
+    from gmcjax.copulas import StudentT
 
     shares = np.random.default_rng(0).uniform(0.001, 0.999, (2, rows))
     return Task(lambda: StudentT().h(*shares, rho=RHO, df=4))
@@ -36,13 +36,13 @@ def constrained_normal(tool: str, rows: int) -> Task:
         from scipy.stats import multivariate_normal
 
         return Task(lambda: multivariate_normal.logpdf(shares, mean, covariance, True))
-    from gmcjax.distributions.constrained import ConstrainedNormal
+    from gmcjax.distributions import ConstrainedNormal
 
     return Task(lambda: np.asarray(ConstrainedNormal(mean, covariance).log_prob(shares)))
 
 
 def gelman_rubin(rows: int) -> Task:
-    from gmcjax.inference.diagnostics import gelman_rubin
+    from gmcjax.diagnostics import gelman_rubin
 
     draws = np.random.default_rng(0).normal(size=(4, rows // 4, 5))
     return Task(lambda: gelman_rubin(draws))

@@ -1,15 +1,14 @@
 """JAX keys from a NumPy generator, which is a run's one source of randomness."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 from jaxtyping import UInt32
 
+from gmcjax.arguments import Output
 from gmcjax.numerics.draws import GENERATOR
 
 Words = UInt32[np.ndarray, "*key 2"]
-Outcome = TypeVar("Outcome")
 USUAL_GENERATOR = "threefry2x32"
 
 
@@ -17,7 +16,7 @@ def key_words(rng: np.random.Generator, *shape: int) -> Words:
     return rng.integers(2**32, size=(*shape, 2), dtype=np.uint32)
 
 
-def with_best_generator(attempt: Callable[[str], Outcome]) -> Outcome:
+def with_best_generator(attempt: Callable[[str], Output]) -> Output:
     """Try the faster generator first. Some samplers, such as Poisson's, take only the usual one."""
     try:
         return attempt(GENERATOR)

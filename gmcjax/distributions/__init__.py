@@ -4,19 +4,19 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    "ConstrainedNormal": "constrained",
-    "Joint": "joint",
-    "ShareNormal": "constrained",
-    "is_positive_definite": "constrained",
-    "nearest_positive_definite": "constrained",
-    "share_covariance": "constrained",
+    "ConstrainedNormal": "distributions.constrained",
+    "Joint": "distributions.joint",
+    "ShareNormal": "distributions.constrained",
+    "is_positive_definite": "numerics.singular",
+    "nearest_positive_definite": "numerics.singular",
+    "share_covariance": "distributions.constrained",
 }
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:  # noqa: ANN401
     if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_module(f"gmcjax.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -29,20 +29,11 @@ from gmcjax.numerics.singular import (
     epsilon,
     factorise,
     is_positive_definite,
-    nearest_positive_definite,
     qr,
     refuse,
     slack,
 )
 from gmcjax.numerics.subspace import Subspace, is_off
-
-__all__ = [
-    "ConstrainedNormal",
-    "ShareNormal",
-    "is_positive_definite",
-    "nearest_positive_definite",
-    "share_covariance",
-]
 
 LOG_TAU = math.log(2 * math.pi)
 

@@ -37,8 +37,7 @@ class Margin:
 
     def _apply(self, function: Callable[..., Rows], x: Rows) -> Rows:
         """Call one of the family's functions. Some, such as a comparison, would swallow a NaN."""
-        domains = self.family.domains
-        params = {k: jnp.where(domains[k].holds(p), p, jnp.nan) for k, p in self.params.items()}
+        params = {k: self.family.domains[k].or_nan(p) for k, p in self.params.items()}
         sound = reduce(and_, (value == value for value in (x, *params.values())))
         if self.family.rule is not None:
             sound &= self.family.rule[0](**params)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import jax
 import numpy as np
@@ -25,11 +25,7 @@ NOISE, COVARIATES, POSTERIOR, STOCK = range(4)
 
 @lru_cache(maxsize=256)
 def _generator(design: Design, order: tuple[str, ...], many: bool) -> Callable[..., law.Named]:
-    def generate(
-        coefs: law.Named, noise: law.Named, fixed: law.Named, stock: Stock | None
-    ) -> law.Named:
-        return law.draw_values(design, order, coefs, noise, fixed, stock)
-
+    generate = partial(law.draw_values, design, order)
     return jax.jit(generate) if many else quick_jit(generate, brief=True)
 
 

@@ -39,11 +39,6 @@ def warn_if_invalid(design: Design, stacklevel: int) -> None:
         warnings.warn(message, GmcjaxWarning, stacklevel=stacklevel + 1)
 
 
-def check_constants(stated: Stated) -> None:
-    """Refuse the faults that show without any row."""
-    check_rows(stated, stated.design.names, {})
-
-
 def check_rows(
     stated: Stated, order: Sequence[str], values: Columns, skip: Iterable[str] = ()
 ) -> None:

@@ -18,13 +18,10 @@ from gmcjax.spec.design import Design, Predictor, Variable, used_by
 Named = Mapping[str, Float[Any, "*#row"]]  # NumPy or JAX arrays, by name.
 
 
-def _parameter(predictor: Predictor, coefs: Named, values: Named) -> Rows:
-    value = predictor.value(coefs, values, jnp)
-    return jnp.where(predictor.domain.holds(value), value, jnp.nan)
-
-
 def tie_values(ties: Iterable[Predictor], coefs: Named, values: Named) -> dict[Slot, Rows]:
-    return {tie.slot: _parameter(tie, coefs, values) for tie in ties if tie.slot is not None}
+    return {
+        t.slot: t.domain.or_nan(t.value(coefs, values, jnp)) for t in ties if t.slot is not None
+    }
 
 
 def margin(variable: Variable, coefs: Named, values: Named) -> sklar.Margin:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -31,6 +32,10 @@ class Domain:
             x <= self.high if self.closed and self.high < math.inf else x < self.high
         )
         return inside & (x == x.round()) if self.whole else inside
+
+    def or_nan(self, x: Array) -> Array:
+        """Mark what lies outside, as compiled code cannot raise."""
+        return jnp.where(self.holds(x), x, jnp.nan)
 
     def __str__(self) -> str:
         noun = "a whole number" if self.whole else "a finite number"

@@ -7,6 +7,7 @@ import numpy as np
 from jax import lax
 from numpy.polynomial import chebyshev
 
+from gmcjax.numerics.gather import look_up
 from gmcjax.numerics.precision import full_precision
 from gmcjax.numerics.scores import Rows
 
@@ -51,9 +52,7 @@ def tabulated(function: Callable[..., Rows], x: Rows, *params: Rows, pieces: int
         t, flat = 2 * (position - piece) - 1, powers.at[:, 0].add(table[:, 0]).ravel()
         total = jnp.zeros_like(x)
         for power in reversed(range(ORDER)):
-            total = total * t + flat.at[piece * ORDER + power].get(
-                mode="promise_in_bounds", wrap_negative_indices=False
-            )
+            total = total * t + look_up(flat, piece * ORDER + power)
         return total
 
     return lax.cond(accurate, interpolate, lambda: values[1:].ravel()[: len(x)])

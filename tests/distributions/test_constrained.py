@@ -12,7 +12,7 @@ from numpyro.infer.util import initialize_model
 from scipy import linalg, stats
 
 import gmcjax as gx
-from gmcjax.distributions.constrained import (
+from gmcjax.distributions import (
     ConstrainedNormal,
     ShareNormal,
     is_positive_definite,

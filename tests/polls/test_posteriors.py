@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import softmax
 
 import gmcjax as gx
-from gmcjax.distributions.constrained import nearest_positive_definite, share_covariance
+from gmcjax.distributions import nearest_positive_definite, share_covariance
 from gmcjax.inference.diagnostics import bulk_ess
 from gmcjax.polls import checks, frames, likelihoods, posterior
 from gmcjax.polls.polls import complete_shares

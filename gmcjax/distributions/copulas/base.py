@@ -14,7 +14,7 @@ from jaxtyping import Float
 from gmcjax.arguments import listing, resolve_seed, whole_number
 from gmcjax.errors import GmcjaxError
 from gmcjax.numerics.domains import CORRELATION, Domain
-from gmcjax.numerics.precision import in_float64, nestable_jit
+from gmcjax.numerics.precision import has_tracer, in_float64, nestable_jit
 from gmcjax.numerics.scores import Rows, normal_cdf, score_from_quantile
 
 Slot = str | tuple[int, int]  # A shared parameter's name, or the two members of a correlation.
@@ -136,7 +136,7 @@ class Copula:
         if len(rho) != (pairs := len(slots) - len(shared)):
             raise GmcjaxError(f"rho needs {pairs} correlations, one per pair, not {len(rho)}.")
         values = [jnp.asarray(x, float) for x in (*rho, *(given[name] for name in shared))]
-        if any(isinstance(value, jax.core.Tracer) for value in values):
+        if has_tracer(values):
             return values
         concrete = dict(zip(slots, map(np.asarray, values), strict=True))
         for slot, domain in slots.items():
@@ -150,7 +150,7 @@ class Copula:
     def by_slot(self, values: Sequence[Rows]) -> Params:
         """Name the list of `arrange`. Traced values escape its checks, so a bad one becomes NaN."""
         slots = zip(self.slots().items(), values, strict=True)
-        return {slot: jnp.where(domain.holds(x), x, jnp.nan) for (slot, domain), x in slots}
+        return {slot: domain.or_nan(x) for (slot, domain), x in slots}
 
 
 def not_positive_definite(params: Mapping[Slot, Any], members: Sequence[int]) -> np.ndarray:
@@ -163,7 +163,7 @@ def not_positive_definite(params: Mapping[Slot, Any], members: Sequence[int]) ->
 
 
 def _quantiles(u: Rows) -> Rows:
-    if not isinstance(u, jax.core.Tracer) and not ((u >= 0) & (u <= 1)).all():
+    if not has_tracer(u) and not ((u >= 0) & (u <= 1)).all():
         raise GmcjaxError("Quantiles must lie from 0 to 1. Pass each value through its CDF first.")
     return u
 

@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 from statsmodels.distributions.copula import api as sm
 
 import gmcjax as gx
-from gmcjax.distributions import copulas
+from gmcjax import copulas
 from gmcjax.distributions.copulas.student_t import _many_latents
 from gmcjax.numerics.compiling import quick_jit
 from tests.frugal.specs import STANDARD, assert_mean
