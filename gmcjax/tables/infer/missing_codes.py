@@ -14,6 +14,7 @@ from gmcjax.tables.notation import DAY, Numbers
 
 Counts = Int[np.ndarray, " value"]
 TAIL_CELLS = 10
+SHORT_COUNT = 25  # Distinct values.
 
 _CODE = re.compile(r"-[1-9]|[789]|-?(9+[4-9]|([6-8])\2+|1111+|9+\.9*[89]|99+\.0*9|8+8\.8+|999+0)")
 # The days from which software counts, and round years.
@@ -120,5 +121,9 @@ def _negatives_are_codes(values: Numbers, counts: Counts) -> bool:
         return bool(
             negative.sum() == reach and counts[0] >= 5 and counts[0] * zeros > 3 * counts[1] ** 2
         )
-    # A count starts abruptly at zero, and an honest tail that was still thick at -1 would go on.
-    return bool(zeros > 0.05 * counts.sum() or cells**2 > 3 * max(zeros, cells))
+    # A short count starts abruptly at zero. A wide scale may run just past it, as the years since
+    # school do, so there a code must be clearly commoner than zero.
+    short = zeros > 0.05 * counts.sum() and (
+        len(values) <= SHORT_COUNT or zeros > 0.1 * counts.sum()
+    )
+    return bool(short or cells > zeros + 3 * math.sqrt(cells + zeros))

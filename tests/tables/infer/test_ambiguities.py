@@ -82,6 +82,7 @@ def test_a_code_is_refused_and_can_be_a_gap_or_a_value(values, codes, dtype):
 HONEST = {
     "changes": lambda rng: rng.integers(-3, 4, ROWS),
     "signs": lambda rng: rng.choice([-1, 0, 1], ROWS, p=[0.1, 0.3, 0.6]),
+    "years since school": lambda rng: np.maximum(rng.gamma(1.6, 11, ROWS).round() - 2, -1),
     "no midpoint": lambda rng: rng.choice([-2, -1, 1, 2], ROWS),
     "degrees": lambda rng: rng.normal(8, 6, ROWS).round(),
     "percentages": lambda rng: (100 * rng.beta(8, 1, ROWS)).round().clip(0, 99),
