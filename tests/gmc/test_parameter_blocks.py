@@ -37,7 +37,8 @@ def repeat(block, start=None, steps=1, draws=DRAWS):
 
     def one(key):
         def step(value, key):
-            return with_noise(key, lambda noise: block(noise, value)), None
+            # With few numbers the loop is tiny, and JAX 0.10 cannot compile a barrier in it.
+            return with_noise(key, lambda noise: (block(noise, value), noise.uniform(200)))[0], None
 
         if start is None:
             return step(None, key)[0]
