@@ -193,12 +193,13 @@ class Margin:
     def thinned(self, step: float) -> "Margin":
         """Return the margin with few enough corners to have a density, on cells this wide.
 
-        The spacings of single values are noise. The ends and the large point masses stay.
+        The spacings of single values are noise. The ends and the large point masses stay, and
+        the other corners crowd towards the tails, where the curve bends most.
         """
         shares, bins = ndtr(self.scores), 2 * len(self.values) ** (1 / 3)
         flat = (np.diff(self.values) == 0) & (np.diff(shares) * bins > 0.25)
         keep = np.r_[flat, True] | np.r_[True, flat] | np.isin(self.values, self.values[[0, -1]])
-        keep[1:] |= np.diff(np.floor(shares * bins)) > 0
+        keep[1:] |= np.diff(np.floor((shares + self.scores / 4) * bins / 2)) > 0
         scale = self.scale._replace(step=step)
         return Margin(self.scores[keep], self.values[keep], self.goes_on, scale)
 
