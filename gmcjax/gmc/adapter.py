@@ -12,9 +12,11 @@ from scipy.special import ndtr
 from gmcjax.arguments import check_prob, listing, suggest
 from gmcjax.errors import GmcjaxError, GmcjaxWarning, TableError
 from gmcjax.gmc.checks.quality import Disclosure, compare
-from gmcjax.gmc.model.encoding import Encoding, Matrix
+from gmcjax.gmc.model.encoding import NEW, Encoding, Matrix
 from gmcjax.gmc.model.margins import Margin, Numbers, Vector
+from gmcjax.gmc.model.state import FAR, Terms
 from gmcjax.gmc.result import GMCResult
+from gmcjax.gmc.run.structure import with_keys
 from gmcjax.tables.codec.column import Column
 from gmcjax.tables.codec.given import LABELS_REASON
 from gmcjax.tables.codec.schema import Encoded, Schema
@@ -110,6 +112,48 @@ def _numbers(schema: Schema, table: pd.DataFrame) -> Matrix:
     return np.where(low == high, low, np.where(np.isfinite(high), high, low))
 
 
+def terms_table(fit: GMCResult) -> pd.DataFrame:
+    parameters, encoding = fit._posterior.parameters, fit._posterior.encoding
+    names, rows = fit.groups["parameters"].coords["latent"], []
+    if parameters.terms is not None:
+        first, drawn = fit._posterior.draw(0), np.concatenate(parameters.terms.coefficient)
+        layer = first.terms
+        assert layer is not None
+        for s, target in enumerate(layer.target):
+            (a, b), used = layer.parent[layer.factor[:, s]], drawn[drawn[:, s] != 0, s]
+            probability, size = len(used) / len(drawn), used.mean() if len(used) else np.nan
+            if s < parameters.varying:
+                c, slope = next((c, x) for c, x in enumerate(parameters.slopes) if x is not None)
+                kind, text = "random slope", f"{names[a]} | {fit.groupings[c]}"
+                probability, size = (
+                    1.0,
+                    slope[:, :, : len(encoding.groupings[c].values), s].std(2).mean(),
+                )
+            elif layer.log_odds[s] <= -FAR:
+                continue
+            elif layer.basis[2, 0, s]:
+                kind, text = "step", f"{names[a]} > {_threshold(fit, layer, s)}"
+            else:
+                kind, text = (
+                    ("square", f"{names[a]}^2") if a == b else ("product", f"{names[a]}:{names[b]}")
+                )
+            rows.append((names[target], text, kind, probability, size))
+    table = pd.DataFrame(rows, columns=["column", "term", "kind", "probability", "coefficient"])
+    table = table.astype({"probability": float, "coefficient": float})
+    return table.sort_values("probability", ascending=False, kind="stable", ignore_index=True)
+
+
+def _threshold(fit: GMCResult, layer: Terms, s: int) -> object:
+    """Return the largest value below a step, in its column's own terms."""
+    place, cut = layer.factor[0, s], layer.basis[0, 0, s]
+    cuts, rises = layer.staircase[:, place]
+    if rises[1]:
+        cut = cuts[np.searchsorted(rises.cumsum(), cut)]
+    j, margin = list(fit._posterior.encoding.margins.items())[layer.parent[place]]
+    below = margin.values[max(np.searchsorted(margin.scores, cut - 1e-4) - 1, 0)]
+    return fit.schema.modelled[j].to_values(np.array([below]))[0]
+
+
 def encode_new_rows(fit: GMCResult, table: pd.DataFrame, unseen: str) -> Encoded:
     """Return the intervals of rows that need not be the fitted ones."""
     schema, encoding = fit.schema, fit._posterior.encoding
@@ -118,7 +162,10 @@ def encode_new_rows(fit: GMCResult, table: pd.DataFrame, unseen: str) -> Encoded
         refuse_unobserved_levels(schema, encoding, encoded.low, encoded.high)
     else:
         mark_new_groups(schema, encoding, table, encoded.low, encoded.high)
-    return encoded
+    fitted = table if fit._training is None else fit._training.table
+    return Encoded(
+        *with_keys(encoding, schema, fitted, table, encoded.low, encoded.high), encoded.wanted
+    )
 
 
 def warn_of_unfilled_labels(schema: Schema, table: pd.DataFrame) -> None:
@@ -146,14 +193,14 @@ def mark_new_groups(
     schema: Schema, encoding: Encoding, table: pd.DataFrame, low: Matrix, high: Matrix
 ) -> None:
     """Turn an unseen level of a grouping, which reads as unknown, into a group of its own."""
-    named = [j for j, _ in encoding.groupings if j in encoding.nominal]
+    named = [j for j in (own.column for own in encoding.groupings) if j in encoding.nominal]
     if (low[:, named] < high[:, named]).any():
         # With every column filled and every question asked, the wanted cells are the empty ones.
         plain = tuple(replace(column, fill=True, rules=()) for column in schema.columns)
         empty = replace(schema, columns=plain).encode(table, "gap").wanted
         for j in named:
             unseen = (low[:, j] < high[:, j]) & ~empty[:, j]
-            low[unseen, j] = high[unseen, j] = -1
+            low[unseen, j] = high[unseen, j] = NEW
 
 
 def with_new_labels(fit: GMCResult, table: pd.DataFrame, size: int) -> pd.DataFrame:

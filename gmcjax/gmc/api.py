@@ -39,6 +39,8 @@ def fit_gmc(
     components: int | None = None,
     factors: int | None = None,
     groups: Sequence[Hashable] | None = None,
+    time: Hashable | None = None,
+    terms: bool | None = None,
     entities: Sequence[Hashable] | None = None,
     chains: int | None = None,
     draws: int | None = None,
@@ -64,6 +66,9 @@ def fit_gmc(
             size. 1 is the Gaussian copula.
         factors: The number of latent factors. By default there is no such layer.
         groups: Up to three columns whose values get random effects. By default they are found.
+        time: The column that orders each entity's rows. By default it is found.
+        terms: Whether to look for products, squares, steps and random slopes. By default yes,
+            but not under the published prior or with one component.
         entities: The columns that name people or the like, who are kept out of synthetic rows and
             saved fits. By default they are found.
         chains: 4 by default.
@@ -87,6 +92,8 @@ def fit_gmc(
         "components": components,
         "factors": factors,
         "groups": groups,
+        "time": time,
+        "terms": terms,
         "entities": entities,
         "chains": chains,
         "draws": draws,

@@ -49,6 +49,15 @@ class GMCFit(GMCResult):
         return self.schema.describe()
 
     @property
+    def terms(self) -> pd.DataFrame:
+        """A row for each product, square, step and random slope that was tried, likeliest first.
+
+        `probability` is the share of draws that use it. `coefficient` is its mean in those, in
+        normal scores; for a random slope, the standard deviation between groups.
+        """
+        return adapter.terms_table(self)
+
+    @property
     def table(self) -> pd.DataFrame | None:
         """A copy of the fitted table, or None if the fit was saved without its rows."""
         return None if self._training is None else self._training.table.copy()
@@ -83,8 +92,13 @@ class GMCFit(GMCResult):
             self._check_codes(new_rows)
             adapter.warn_of_unfilled_labels(self.schema, new_rows)
             table, drawn = new_rows.copy(), None
-        if drawn is None:
+        encoding, known = self._posterior.encoding, None
+        has_fixed = any(grouping.fixed for grouping in encoding.groupings)
+        if drawn is None or has_fixed:
             low, high, wanted = adapter.encode_new_rows(self, table, unseen)
+            known = np.where(low == high, low, np.nan) if has_fixed else None
+        if drawn is None:
+            low, high = encoding.with_shared(low, high)
             size, what = 8 * m * int(wanted.sum()), f"{m:,} completed tables"
             check_memory(size, what, "Ask for a smaller m.")
             with WorkerPool("Imputing", "rows", progress) as workers:
@@ -92,9 +106,11 @@ class GMCFit(GMCResult):
         complete, shape = self.schema.completer(table), (len(table), len(self.schema.modelled))
 
         def build(index: int) -> pd.DataFrame:
-            numbers = np.zeros(shape, order="F")
+            numbers = np.zeros(shape, order="F") if known is None else np.full_like(known, np.nan)
             for j, (rows, values) in drawn[index].items():
                 numbers[rows, j] = values
+            if known is not None:
+                numbers = np.nan_to_num(encoding.shared(known, numbers)[:, : shape[1]])
             return complete(numbers)
 
         return Imputations(build, m, self, seed)

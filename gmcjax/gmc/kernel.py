@@ -67,7 +67,7 @@ class GMCKernel(MCMCKernel):
 
         def start(words: Array | list[int]) -> State:
             rng = np.random.default_rng(np.asarray(words).tolist())
-            parameters, rows = start_state(rng, chains.cells, chains.options)
+            parameters, rows = start_state(rng, chains.cells, chains.options, chains.layer)
             return State(parameters, chains.layout.blocked(rows))
 
         def one(key: Key) -> KernelState:
@@ -91,7 +91,7 @@ class GMCKernel(MCMCKernel):
         chains = self._chains
         key = jax.random.wrap_key_data(jax.random.key_data(state.rng_key), impl=GENERATOR)
         cells = cells_in_blocks(chains.cells, chains.layout.shape, chains.layout.order)
-        data = cells, chains.options.hyperparameters(), chains.costs.schedule()
+        data = cells, chains.prior, chains.costs.schedule()
         cells, prior, schedule = jax.tree.map(_widen, data)
         swept = sweep(key, state.turn, _unwrap(state), Blocks(cells), prior, schedule)
         return _wrap(swept, state.rng_key, state.turn + 1)
@@ -101,7 +101,7 @@ class GMCKernel(MCMCKernel):
         if state.turn.ndim:
             raise GmcjaxError("Take one chain first: jax.tree.map(lambda x: x[0], state).")
         parameters, rows = jax.tree.map(np.asarray, _unwrap(state))
-        u, group = map(self._chains.layout.unblocked, (rows.u, rows.group))
+        u, group = map(self._chains.layout.unblocked, (rows.ungrouped, rows.group))
         law = LatentMixture.of(jax.tree.map(lambda x: x[None], parameters))
         numbers = self._chains.encoding.decode_rows(u, group, law)
         return self.schema.complete(self._table, numbers)

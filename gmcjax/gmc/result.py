@@ -68,9 +68,8 @@ class GMCResult(Result):
     @property
     def groupings(self) -> list[str]:
         """The columns whose every value has effects of its own on the others."""
-        return [
-            self.schema.modelled[own.column].label for own in self._posterior.encoding.groupings
-        ]
+        places = self._posterior.encoding.positions(self.schema.positions)
+        return [self.schema.columns[j].label for j in places]
 
     @property
     def entities(self) -> list[str]:

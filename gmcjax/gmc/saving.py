@@ -3,6 +3,7 @@
 from dataclasses import asdict, replace
 from typing import TypeVar
 
+import jax
 import numpy as np
 
 from gmcjax.gmc.checks import quantities, verdict
@@ -41,10 +42,13 @@ def to_saved(fit: GMCResult, training: Training | None = None) -> Saved:
         "corners": [own.shape[1] for own in corners],
         "goes_on": [c.goes_on if isinstance(c, Margin) else None for c in columns],
         "groupings": [own.column for own in encoding.groupings],
+        "fixed": [own.fixed for own in encoding.groupings],
+        "keys": encoding.keys,
         "stuck": list(fit._stuck),
         "notes": list(fit.diagnose().notes),
         "sharing": fit._sharing,
-        "panel": panel and panel._replace(within=panel.within.tolist()),
+        "panel": panel
+        and panel._replace(within=panel.within.tolist(), visits=panel.visits.tolist()),
     }
     groups = {name: fit.groups[name].to_dataset() for name in TRACE_GROUPS}
     values = {f"groups_{own.column}": own.values for own in encoding.groupings}
@@ -67,14 +71,20 @@ def from_saved(kind: type[Fit], saved: Saved) -> Fit:
             corners, settings["goes_on"], map(scale_of, schema.modelled), strict=True
         )
     )
-    groupings = tuple(Grouping(j, margins[f"groups_{j}"]) for j in settings["groupings"])
+    fixed = settings.get("fixed", [()] * len(settings["groupings"]))
+    groupings = tuple(
+        Grouping(j, margins[f"groups_{j}"], tuple(own))
+        for j, own in zip(settings["groupings"], fixed, strict=True)
+    )
     parameters = quantities.to_parameters(groups["parameters"].values)
     sharing, panel = settings.get("sharing"), settings.get("panel")  # Format 1 has neither.
     sharing, panel = (
         sharing and Sharing(*sharing),
-        panel and Panel(panel[0], panel[1], np.array(panel[2])),
+        panel and Panel(panel[0], panel[1], np.array(panel[2]), panel[3], np.array(panel[4])),
     )
-    posterior = Posterior(Encoding(tuple(columns), groupings), parameters, panel)
+    posterior = Posterior(
+        Encoding(tuple(columns), groupings, tuple(settings.get("keys", ()))), parameters, panel
+    )
     training, seed, sweeps, stuck = None, settings["seed"], settings["sweeps"], settings["stuck"]
     if "table" in saved.groups:
         table = unpack(as_arrays(saved.groups["table"]))
@@ -92,7 +102,8 @@ def from_saved(kind: type[Fit], saved: Saved) -> Fit:
 def _chain_arrays(chains: Chains) -> dict[str, np.ndarray]:
     assert chains.states is not None and chains.record is not None
     last = (chains.layout.fetch_rows(state.rows) for state in chains.states)
-    arrays = dict(zip(Rows._fields, map(np.concatenate, zip(*last, strict=True)), strict=True))
+    rows = jax.tree.map(lambda *parts: np.concatenate(parts), *last)
+    arrays = {name: array for name, array in rows._asdict().items() if array is not None}
     for j in chains.wanted:
         arrays[f"summaries_{j}"] = chains.record.summaries[j]
         arrays[f"fills_{j}"] = chains.record.fills[j]
@@ -106,7 +117,7 @@ def _restore(
     count, draws = posterior.shape
 
     def last(c: int) -> State:
-        rows = Rows(*(arrays[name][c] for name in Rows._fields))
+        rows = Rows(**{name: arrays[name][c] for name in Rows._fields if name in arrays})
         return State(posterior.draw((c + 1) * draws - 1), rows)
 
     states = [chains.layout.place_states([last(c) for c in team]) for team in chains.teams]

@@ -79,7 +79,7 @@ def test_new_rows_use_a_known_group_and_are_in_doubt_about_an_unseen_one(fit, pu
 
 
 def test_counted_cdfs_match_the_sum_over_components_and_groups(fit):
-    law, scores = fit._posterior.law.at([0]), np.linspace(-2, 2, 9)
+    law, scores = fit._posterior.law.at([0])._replace(terms=None), np.linspace(-2, 2, 9)
     (effect, chance), cuts = law.groupings[0], rewarp(scores, GRID, law.knots[0, 2])
     mean, sd = law.mean[0, :, 2, None] + effect[0, :, 2], np.linalg.norm(law.root[0, :, 2], axis=1)
     inside = stats.norm.cdf(cuts[:, None, None], mean, sd[:, None])

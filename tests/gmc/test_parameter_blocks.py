@@ -130,10 +130,12 @@ def test_each_entrys_df_and_regressions_are_those_of_a_bayesian_linear_model(cas
     assert_shares(np.searchsorted(model.DFS, base.df[:, 1]), special.softmax(log_evidence))
 
 
-def test_the_scales_degrees_of_freedom_reach_their_marginal_posterior():
-    drawn = repeat(draw_scale_df, BASE._replace(scale_df=np.float32(6)), 300, 1000)
-    grid, shape = np.linspace(-6, np.log(30), 200), np.float64(BASE.scale)
-    df, log_density = FACTORS + 1 + np.exp(grid), stats.norm(np.log(10), 1.5).logpdf(grid)
+@pytest.mark.parametrize("most", [4.0, 30.0])
+def test_the_scales_degrees_of_freedom_reach_their_marginal_posterior(most):
+    start = BASE._replace(scale_df=np.float32(6))
+    drawn = repeat(lambda noise, now: draw_scale_df(noise, now, most), start, 300, 1000)
+    grid, shape = np.linspace(-6, np.log(most), 200), np.float64(BASE.scale)
+    df, log_density = FACTORS + 1 + np.exp(grid), stats.norm(np.log(most / 3), 1.5).logpdf(grid)
     tightness = np.exp(np.linspace(-4, 4, 2000))
     for i, own in enumerate(df):
         # The Wishart density is a product over the diagonal of its mean, which is integrated out.

@@ -12,6 +12,7 @@ from gmcjax.gmc.gibbs.relabelling import move_labels
 from gmcjax.gmc.gibbs.sweep import Model, draw_rows
 from gmcjax.gmc.model.density import component_laws, log_joint
 from gmcjax.gmc.model.latent_mixture import LatentMixture
+from gmcjax.gmc.model.state import Rows
 from gmcjax.gmc.posterior.conditional import draw_given, with_new_groups
 from gmcjax.gmc.posterior.particles import ROWS
 from gmcjax.numerics.compiling import quick_jit
@@ -33,7 +34,7 @@ draw_labels = quick_jit(draw_labels)
 @quick_jit
 def draw_entries(uniforms, u, label, cells):
     given = entries.conditionals(LAWS)
-    return entries.draw_entries(uniforms, u, None, label, cells, given, PARAMETERS.knots)
+    return entries.draw_entries(uniforms, (u, None), None, label, cells, given, PARAMETERS.knots)[0]
 
 
 @quick_jit
@@ -143,7 +144,7 @@ def test_synthetic_rows_and_their_margins_follow_the_model(parameters):
         LatentMixture.of(jax.tree.map(lambda x: x[None], parameters)),
         np.random.default_rng(0),
     )
-    u, _, _, group = model.draw_rows(rng, parameters, N)
+    u, _, _, group, _ = model.draw_rows(rng, parameters, N)
     assert_same_rows(parameters, law.sample(rng, N), (u, group))
     z, (weight, mean, sd) = model.z_of(parameters, u, group), law.marginal
     for power, moment in [(1, mean), (2, mean**2 + sd**2)]:
@@ -182,7 +183,7 @@ def test_new_rows_with_groups_follow_it_too(gaps):
 
 def test_a_row_of_an_unseen_group_has_its_effect_integrated_out():
     fresh, rng = with_new_groups(GROUPED, [0, 1]), np.random.default_rng(0)
-    u, _, _, group = model.draw_rows(rng, fresh, N)
+    u, _, _, group, _ = model.draw_rows(rng, fresh, N)
     exact = model.draw_rows(rng, GROUPED, N).u + rng.normal(0, 0.5**0.5, u.shape)
     for direction in rng.normal(size=(4, LATENT)):
         assert_alike(direction @ model.z_of(fresh, u, group), direction @ exact)
@@ -192,7 +193,8 @@ def test_a_row_of_gaps_leaves_its_component_at_once():
     cells, label = cells_of(copies(MEAN[0].astype("f4")), gaps=range(5)), np.zeros(N, "i4")
     far = LAWS._replace(mean=30 * LAWS.mean)
     u = copies(np.asarray(far.mean[0]))
-    label, u = quick_jit(move_labels)(uniforms(2), u, 0, label, cells, PARAMETERS.knots, far, 0)
+    rows = Rows(u, u[:0], label, cells.group)
+    u, _, label, *_ = quick_jit(move_labels)(uniforms(2), rows, 0, cells, PARAMETERS, far, 0)
     assert np.allclose(u.T, far.mean[label], atol=1e-4) and len(np.unique(label)) == 3
 
 
@@ -226,7 +228,7 @@ def test_labels_still_fit_the_groups_after_either_turn(turn):
 
 
 def test_a_rows_own_density_is_scipys():
-    u, _, label, _ = model.single(model.draw_rows(np.random.default_rng(0), PARAMETERS, 50))
+    u, _, label, *_ = model.single(model.draw_rows(np.random.default_rng(0), PARAMETERS, 50))
     each = [
         stats.multivariate_normal(*own).logpdf(u.T) for own in zip(MEAN, COVARIANCE, strict=True)
     ]

@@ -21,6 +21,7 @@ from gmcjax.gmc.model.state import (
     Shrinkage,
     Spread,
     Sticks,
+    Terms,
 )
 from gmcjax.gmc.posterior.draws import Posterior
 from gmcjax.gmc.run.record import Record
@@ -61,6 +62,17 @@ FACTORS = {
     "phi": ("latent", "factor"),
     "delta": ("factor",),
 }
+TERMS = {
+    "term_target": ("slot",),
+    "term_parent": ("parent",),
+    "term_rivals": ("parent", "latent"),
+    "term_staircase": ("cut_or_rise", "parent", "stair"),
+    "term_factor": ("operand", "slot"),
+    "term_basis": ("basis", "operand", "slot"),
+    "term_centre": ("slot",),
+    "term_log_odds": ("slot",),
+    "beta": ("slot",),
+}
 WARPS = {"knots": ("ordered", "knot"), "stretch": ("ordered", "side")}
 
 # The variable, the label along its axis, and the draws.
@@ -83,7 +95,10 @@ def identified(record: Record, posterior: Posterior, columns: Sequence[Column]) 
         if np.ptp(draws) > 0:
             found.setdefault(name, {})[label] = draws.reshape(shape).astype(float)
     return Draws(
-        {name: np.stack(list(own.values()), 2) for name, own in found.items()},
+        {
+            name: np.ascontiguousarray(np.stack(list(own.values()), 2))
+            for name, own in found.items()
+        },
         {name: (AXES[name],) for name in found},
         {AXES[name]: list(own) for name, own in found.items()},
     )
@@ -113,21 +128,23 @@ def headline(every: Draws, r_hat: Mapping[str, float]) -> Draws:
     return Draws(values, every.dims, coords)
 
 
-def _of_grouping(c: int) -> dict[str, tuple[str, ...]]:
+def _of_grouping(c: int, slopes: bool = True) -> dict[str, tuple[str, ...]]:
     group, context = f"group_{c}", f"group_{c - 1}" if c > 1 else "component"
+    each = ("effect", "effect_2") if slopes else ("latent", "latent_2")
     return {
         f"effect_{c}": (group, "latent"),
-        f"effect_centre_{c}": ("latent",),
-        f"effect_precision_{c}": ("latent", "latent_2"),
+        f"effect_centre_{c}": each[:1],
+        f"effect_precision_{c}": each,
         f"log_share_{c}": (group,),
         f"log_affinity_{c}": (context, group),
         f"evenness_{c}": (),
-    }
+    } | ({f"slope_{c}": (group, "varying")} if slopes else {})
 
 
 def _axes(parameters: Parameters) -> dict[str, Any]:
     parts: list[Any] = [BASE, parameters.spread and SPREAD, MIXTURE, parameters.factors and FACTORS]
-    parts += [*(_of_grouping(c + 1) for c in range(len(parameters.groupings))), WARPS]
+    parts += [_of_grouping(c, x is not None) for c, x in enumerate(parameters.slopes, 1)]
+    parts += [WARPS, parameters.terms and TERMS]
     return {name: axes for part in parts if part for name, axes in part.items()}
 
 
@@ -148,7 +165,9 @@ def to_parameters(named: Mapping[str, Any]) -> Parameters:
         Sticks(*mixture[3:]),
         Factors(Regression(*factors[:3]), Shrinkage(*factors[3:])) if factors else None,
         tuple(Groups(own[0], Spread(*own[1:3]), *own[3:]) for own in groupings),
-        *part(WARPS),
+        named["knots"],
+        named["stretch"],
+        Terms(*part(TERMS)) if "beta" in named else None,
     )
 
 
@@ -160,8 +179,10 @@ def raw_parameters(parameters: Parameters, encoding: Encoding, columns: Sequence
     coords = {"ordered": ordered, "side": ["low", "high"]}
     for axis in ("latent", "latent_2", *(() if parameters.factors else SQUARE)):
         coords[axis] = ordered + utilities
-    for c, (j, values) in enumerate(encoding.groupings):
-        names = [f"{columns[j].label} = {value}" for value in columns[j].to_values(values)]
+    for c, grouping in enumerate(encoding.groupings):
+        j, names = grouping.column, [f"group {code:g}" for code in grouping.values]
+        if j < len(columns):
+            names = [f"{columns[j].label} = {x}" for x in columns[j].to_values(grouping.values)]
         spare = range(len(names), parameters.groupings[c].log_share.shape[-1])
         coords[f"group_{c + 1}"] = names + [f"padding {place}" for place in spare]
     return Draws(to_named(parameters), _axes(parameters), coords)
@@ -190,15 +211,22 @@ def _of_margins(
     law: LatentMixture, encoding: Encoding, columns: Sequence[Column]
 ) -> Iterator[Quantity]:
     labels, margins = [columns[j].label for j in encoding.margins], list(encoding.margins.values())
+    # A target's law must be simulated, so it is traced only where all the margins are.
+    exact = law._replace(terms=law.terms if law.groupings else None)
+    kept = ~np.isin(np.arange(len(margins)), law.targets) | bool(law.groupings)
     values = [margin.quantiles(QUARTILES) for margin in margins]
     scores = np.tile(list(map(Margin.upto, margins, values)), (len(law.weight), 1, 1))
-    shares = law.cdfs(np.arange(len(margins)), scores, COUNTED_ROWS)
+    shares = exact.cdfs(np.arange(len(margins)), scores, COUNTED_ROWS)
     for j, own, cdfs in zip(encoding.margins, values, shares.transpose(1, 2, 0), strict=True):
-        for value, share in zip(columns[j].to_values(own), cdfs, strict=True):
+        for value, share in zip(
+            columns[j].to_values(own),
+            cdfs[: 3 * kept[list(encoding.margins).index(j)]],
+            strict=False,
+        ):
             text = f"{value:.8g}" if isinstance(value, float) else value
             yield "margin_cdf", f"{columns[j].label} <= {text}", share
-    if len(margins) > 1 and not encoding.groupings:
-        pairs = np.array(np.triu_indices(len(margins), 1))
+    if kept.sum() > 1 and not encoding.groupings:
+        pairs = np.array(np.nonzero(np.triu(np.outer(kept, kept), 1)))
         pairs = pairs[:, :: -(-pairs.shape[1] // MOST_PAIRS)]
         correlations = law.rank_correlation(bin_cuts(margins), pairs)
         for (a, b), correlation in zip(pairs.T, correlations.T, strict=True):

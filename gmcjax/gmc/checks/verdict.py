@@ -78,9 +78,12 @@ def notes(chains: Chains, columns: Sequence[Column]) -> Iterator[str]:
             "They assume that the column's tail keeps the shape of its observed part."
         )
     owners, first = np.unique(chains.encoding.owner, return_index=True)
-    known = np.ones((len(columns), len(chains.cells.present)), np.float32)
+    known = np.ones(
+        (len(columns) + len(chains.encoding.keys), len(chains.cells.present)), np.float32
+    )
     known[[own.column for own in chains.encoding.groupings]] = chains.cells.group >= 0
     known[owners] = ~chains.cells.gaps[first]
+    known = known[: len(columns)]
     apart = np.argwhere(np.triu(known @ known.T == 0))
     if pairs := [f"{columns[a].label} ~ {columns[b].label}" for a, b in apart.tolist()]:
         yield (

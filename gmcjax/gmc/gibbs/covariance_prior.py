@@ -6,7 +6,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from gmcjax.gmc.gibbs.hierarchy import draw_bartlett
-from gmcjax.gmc.model.state import Base, Components
+from gmcjax.gmc.model.state import Base, Components, Scalar
 from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.linalg import (
     cholesky,
@@ -20,15 +20,14 @@ from gmcjax.numerics.noise import Noise
 from gmcjax.numerics.stirling import lgamma
 
 # The learned prior, in k dimensions. The scale is Wishart(scale_df) about a diagonal mean, whose
-# inverse entries are Gamma(TIGHTNESS, 1), and log(scale_df - k - 1) ~ N(log SCALE_DF, DF_SD^2).
+# inverse entries are Gamma(TIGHTNESS, 1), and log(scale_df - k - 1) ~ N(log(most / 3), DF_SD^2),
+# cut off at `most`. That excess acts as so many rows in which all columns are unrelated.
 TIGHTNESS = 3.0
-SCALE_DF, DF_SD, SCALE_DF_STEP = 10.0, 1.5, 0.4
-# That normal is cut off here. Otherwise many unrelated columns would weaken the few real relations.
-MOST_SCALE_DF = 30.0
+DF_SD, SCALE_DF_STEP = 1.5, 0.4
 SIZE_SHAPE = 3.0  # Sizes are Gamma(this, this).
 
 
-def draw_scale_df(noise: Noise, base: Base) -> Base:
+def draw_scale_df(noise: Noise, base: Base, most: Scalar) -> Base:
     """Move scale_df by a Metropolis step, with the diagonal of its Wishart integrated out."""
     k, shape = len(base.scale), base.scale
     log_excess = jnp.log(base.scale_df - k - 1) + np.array([0, SCALE_DF_STEP]) * noise.normal()
@@ -37,8 +36,10 @@ def draw_scale_df(noise: Noise, base: Base) -> Base:
     terms = half * jnp.log(half) - (TIGHTNESS + half) * jnp.log1p(half * diagonal_of(shape))
     target = (barrier(terms) + gammas[:, :1] - gammas[:, 1:]).sum(1)
     target += 2 * half[:, 0] * log_det(cholesky(with_jitter(shape)))
-    target -= ((log_excess - np.log(SCALE_DF)) / DF_SD) ** 2 / 2
-    accept = (noise.log_uniform() < target[1] - target[0]) & (log_excess[1] < np.log(MOST_SCALE_DF))
+    target -= ((log_excess - jnp.log(most / 3)) / DF_SD) ** 2 / 2
+    accept = (noise.log_uniform() < target[1] - target[0]) & (
+        log_excess[1] < jnp.maximum(jnp.log(most), log_excess[0])
+    )
     return base._replace(scale_df=jnp.where(accept, 2 * half[1, 0], base.scale_df))
 
 

@@ -7,17 +7,18 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from gmcjax.gmc.model.density import ComponentLaws, Labels, Latent
 from gmcjax.gmc.model.state import FAR, Cells
 from gmcjax.gmc.model.warp import GRID, rewarp
 from gmcjax.numerics.compiling import barrier, on_cpu
-from gmcjax.numerics.draws import truncated_normal
+from gmcjax.numerics.draws import log_normal_mass, truncated_normal
 from gmcjax.numerics.gather import look_up, take
 from gmcjax.numerics.linalg import apply
 
 Entry = Float[Array, " row"]
+Pair = tuple[Latent, Latent | None]  # u, and the offset of the regression layer.
 
 
 class Conditional(NamedTuple):
@@ -43,53 +44,87 @@ def conditionals(laws: ComponentLaws) -> Conditional:
     return barrier(Conditional(slope.swapaxes(0, 1), intercept.T, jnp.sqrt(variance).T))
 
 
+class Parents(NamedTuple):
+    """What the step needs in order to move an entry on which the regression layer depends."""
+
+    feeds: Bool[Array, " latent"]
+    rests: Bool[Array, " latent"]  # Those that wait for another sweep.
+    offset_at: Callable[[Latent], Latent]  # From u.
+    log_density: Callable[[Latent], Entry]
+    log_uniforms: Latent
+
+
 def draw_entries(
     uniforms: Latent,
-    u: Latent,
-    shift: Latent | None,
+    start: Pair,
+    effects: Latent | None,
     label: Labels,
     cells: Cells,
     given: Conditional,
     knots: Float[Array, "ordered knot"],
-) -> Latent:
-    """Draw every entry of u in turn: a normal, truncated so that z = u + shift stays in its cell.
+    parents: Parents | None = None,
+) -> Pair:
+    """Draw every entry of u in turn: a normal, truncated so that z stays in its cell.
 
     A utility lies above its best rival if it won, and below that if it lost. The rivals are the
-    column's other utilities and its reference level's 0.
+    column's other utilities and its reference level's 0. For one of the `parents` that draw is a
+    Metropolis proposal, since it moves the offset.
     """
-    d, ordered = len(u), len(knots)
+    d, ordered = len(uniforms), len(knots)
     owns = cells.owns.astype(float)
     rivals = ((owns.T @ owns > 0) & ~np.eye(d, dtype=bool))[:, ordered:]
     scores = barrier(jnp.stack([cells.low[:ordered], cells.high[:ordered]]))
     warped = barrier(rewarp(scores, GRID, knots, barrier))
 
-    def of_ordered(j: Array, u: Latent) -> Float[Array, "2 row"]:
+    def of_ordered(j: Array, now: Pair) -> Float[Array, "2 row"]:
         return lax.dynamic_index_in_dim(warped, j, 1, False, allow_negative_indices=False)
 
-    def of_utility(j: Array, u: Latent) -> Float[Array, "2 row"]:
-        z = (u[a] if shift is None else u[a] + shift[a] for a in range(ordered, d))
+    def of_utility(j: Array, now: Pair) -> Float[Array, "2 row"]:
+        parts = [part for part in (*now, effects) if part is not None]
+        z = (reduce(jnp.add, (part[a] for part in parts)) for a in range(ordered, d))
         best = reduce(
             jnp.maximum, (jnp.where(*x, 0) for x in zip(look_up(rivals, j), z, strict=True))
         )
         limited = look_up(cells.outcome, j) == np.array([[1], [-1]])
         return jnp.where(limited, barrier(best), np.array([[-FAR], [FAR]]))
 
-    def of_either(j: Array, u: Latent) -> Float[Array, "2 row"]:
-        return lax.cond(j < ordered, of_ordered, of_utility, j, u)
+    def of_either(j: Array, now: Pair) -> Float[Array, "2 row"]:
+        return lax.cond(j < ordered, of_ordered, of_utility, j, now)
 
-    def step(bounds_of: Callable[[Array, Latent], Array], j: Array, u: Latent) -> Latent:
-        bounds = bounds_of(j, u)
+    def step(bounds_of: Callable[[Array, Pair], Array], j: Array, now: Pair) -> Pair:
+        (u, offset), bounds = now, bounds_of(j, now)
+        for shift in (effects, offset):
+            bounds = bounds if shift is None else bounds - look_up(shift, j)
         # Bounds travel as slices of one array: a loop that overwrites its input is not vectorised.
-        bounds = barrier(bounds if shift is None else bounds - look_up(shift, j))
-        entry = truncated_normal(look_up(uniforms, j), *given.of_rows(j, u, label), *bounds)
-        return lax.dynamic_update_index_in_dim(
-            u, barrier(entry), j, 0, allow_negative_indices=False
-        )
+        bounds, (mean, sd) = barrier(bounds), given.of_rows(j, u, label)
+        entry = barrier(truncated_normal(look_up(uniforms, j), mean, sd, *bounds))
+        if parents is None or offset is None:
+            return _with_entry(u, entry, j), offset
+
+        def metropolis() -> Pair:
+            proposed = _with_entry(u, entry, j)
+            new = barrier(parents.offset_at(proposed))
+            # A target keeps its z, or in a gap its u.
+            proposed = barrier(proposed - jnp.where(cells.gaps, 0, new - offset))
+            means = barrier(jnp.stack([mean, given.of_rows(j, proposed, label)[0]]))
+            errors = (jnp.stack([entry, look_up(u, j)]) - means) / sd
+            forth, back = barrier(errors**2 / 2 + log_normal_mass(means, sd, *bounds))
+            before, after = parents.log_density(jnp.hstack([u, proposed])).reshape(2, -1)
+            accept = barrier(look_up(parents.log_uniforms, j) < after - before + forth - back)
+            return jnp.where(accept, proposed, u), jnp.where(accept, new, offset)
+
+        kept = lax.select(parents.rests[j], look_up(u, j), entry)
+        moves = parents.feeds[j] & ~parents.rests[j]
+        return lax.cond(moves, metropolis, lambda: (_with_entry(u, kept, j), offset))
 
     # One loop compiles sooner, but a GPU would wait for the host at each of its branches.
     if 0 < ordered < d and on_cpu():
-        return lax.fori_loop(0, d, partial(step, of_either), u)
-    for start, stop, bounds_of in (0, ordered, of_ordered), (ordered, d, of_utility):
-        if start < stop:
-            u = lax.fori_loop(start, stop, partial(step, bounds_of), u)
-    return u
+        return lax.fori_loop(0, d, partial(step, of_either), start)
+    for first, stop, bounds_of in (0, ordered, of_ordered), (ordered, d, of_utility):
+        if first < stop:
+            start = lax.fori_loop(first, stop, partial(step, bounds_of), start)
+    return start
+
+
+def _with_entry(u: Latent, entry: Entry, j: Array) -> Latent:
+    return lax.dynamic_update_index_in_dim(u, entry, j, 0, allow_negative_indices=False)

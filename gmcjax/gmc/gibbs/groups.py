@@ -13,8 +13,9 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from gmcjax.gmc.gibbs import hierarchy
+from gmcjax.gmc.gibbs.coefficients import by_row
 from gmcjax.gmc.model.density import ComponentLaws, Labels, Latent
-from gmcjax.gmc.model.state import FAR, Groups
+from gmcjax.gmc.model.state import FAR, Groups, Rows
 from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.gather import look_up
 from gmcjax.numerics.noise import Noise
@@ -28,6 +29,13 @@ class GroupSums(NamedTuple):
     rows: Float[Array, "comp group"]
     first: Float[Array, "comp group latent"]  # Of u less its component's mean.
     in_context: Float[Array, "context group"]
+
+
+class SlopeSums(NamedTuple):
+    """What a group's rows say of its slopes, given as for `TermSums`."""
+
+    precision: Float[Array, "group varying latent+varying"]  # With its effects, and themselves.
+    pull: Float[Array, "group varying"]
 
 
 def shift_of(groupings: tuple[Groups, ...], group: Int[Array, "grouping row"]) -> Latent:
@@ -59,14 +67,36 @@ def sum_groups(
     return GroupSums(sums[..., d], sums[..., :d], in_context[..., -1])
 
 
-def draw_effects(noise: Noise, sums: GroupSums, now: Groups, laws: ComponentLaws) -> Groups:
-    """Draw the spread given the groups that have rows, then every effect (normal)."""
-    spread = hierarchy.draw_spread(noise, now.effect, sums.rows.sum(0) > 0, now.spread)
-    precision = jnp.tensordot(sums.rows.T, laws.precision, 1) + spread.precision
+def sum_slopes(
+    x: Float[Array, "varying row"],
+    target: Int[Array, " varying"],
+    rows: Rows,
+    group: Int[Array, " row"],
+    size: int,
+    laws: ComponentLaws,
+) -> SlopeSums:
+    """Padding rows must have features of 0."""
+    weighted, pull = by_row(x, target, rows.u, rows.label, laws)
+    both = jnp.concatenate([weighted, weighted[..., target] * x.T[:, None], pull[..., None]], 2)
+    sums = jax.ops.segment_sum(both, group, size)
+    return SlopeSums(sums[..., :-1], sums[..., -1])
+
+
+def draw_effects(
+    noise: Noise, sums: GroupSums, now: Groups, laws: ComponentLaws, slopes: SlopeSums | None = None
+) -> Groups:
+    """Draw the spread given the groups that have rows, then its effects and slopes (normal)."""
+    d, old = now.effect.shape[1], now.effect
+    precision = jnp.tensordot(sums.rows.T, laws.precision, 1)
     pull = jnp.einsum("cga,cab->gb", sums.first, laws.precision)
-    pull += (spread.centre - now.effect) @ spread.precision
-    effect = now.effect + hierarchy.draw_moves(noise, precision, pull)
-    return now._replace(effect=effect, spread=spread)
+    if slopes is not None:
+        old, pull = jnp.hstack([old, now.slope]), jnp.hstack([pull, slopes.pull])
+        precision = jnp.concatenate([precision, slopes.precision[..., :d].mT], 2)
+        precision = jnp.concatenate([precision, slopes.precision], 1)
+    spread = hierarchy.draw_spread(noise, old, sums.rows.sum(0) > 0, now.spread)
+    pull += (spread.centre - old) @ spread.precision
+    new = old + hierarchy.draw_moves(noise, precision + spread.precision, pull)
+    return now._replace(effect=new[:, :d], spread=spread, slope=slopes and new[:, d:])
 
 
 def draw_chances(noise: Noise, count: Float[Array, "context group"], now: Groups) -> Groups:

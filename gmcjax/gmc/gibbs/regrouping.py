@@ -11,8 +11,9 @@ from jaxtyping import Float, Int
 
 from gmcjax.gmc.gibbs.bounds import agrees, widths
 from gmcjax.gmc.gibbs.groups import shift_of
-from gmcjax.gmc.model.density import ComponentLaws, Labels, Latent, pulls
-from gmcjax.gmc.model.state import FAR, Cells, Groups, Parameters
+from gmcjax.gmc.model import terms
+from gmcjax.gmc.model.density import ComponentLaws, Latent, pulls
+from gmcjax.gmc.model.state import FAR, Cells, Groups, Parameters, Rows
 from gmcjax.gmc.model.warp import GRID, rewarp
 from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.draws import pick
@@ -165,24 +166,31 @@ def propose(
 
 def move_groups(
     uniforms: GroupUniforms,
-    u: Latent,
-    shift: Latent,
-    group: Group,
+    rows: Rows,
     cells: Cells,
     parameters: Parameters,
     proposals: tuple[GroupProposal, ...],
     laws: ComponentLaws,
-) -> tuple[Latent, Labels, Group]:
+) -> Rows:
     """Move each row's unknown groups together, with its label integrated out, then redraw that.
 
     Entries in narrow cells keep their z, and so tell the groups apart. The others keep their u and
     move with the effects, as long as they stay in their cells: held, they would pin the groups.
     """
-    held = barrier((widths(cells) < barrier(NARROW**uniforms.held)) & cells.bounded)
+    u, group, offset = rows.u, rows.group, rows.offset
+    held = (widths(cells) < barrier(NARROW**uniforms.held)) & cells.bounded
+    shift = shift_of(parameters.groupings, group)
+    if parameters.terms is not None:  # The parents stay, so that only random slopes move the terms.
+        held |= terms.feeding(parameters.terms, parameters.varying)[:, None]
+        shift += offset
+    held = barrier(held)
     guess, blur = guesses(cells, parameters.knots, proposals, laws)
     guess, blur = jnp.where(held, u + shift, guess), jnp.where(held, 0, blur)
     new, ratio = propose(uniforms, guess, blur, cells.group, group, proposals, laws)
     new_shift = shift_of(parameters.groupings, new)
+    if parameters.terms is not None:
+        offset = terms.offset_at(parameters, u + shift, new) if parameters.varying else offset
+        new_shift += offset
     moved = barrier(u - held * (new_shift - shift))
 
     joint = pulls(jnp.hstack([u, moved]), laws.precision, laws)[1]
@@ -192,4 +200,9 @@ def move_groups(
     fits = agrees(moved + new_shift, held, cells, parameters.knots)
     accept = barrier(fits & (jnp.log(uniforms.accept) < ratio[1] - ratio[0]))
     label = pick(uniforms.label, barrier(jnp.where(accept, joint[:, 1], joint[:, 0])))
-    return jnp.where(accept, moved, u), label, jnp.where(accept, new, group)
+    return rows._replace(
+        u=jnp.where(accept, moved, u),
+        label=label,
+        group=jnp.where(accept, new, group),
+        offset=None if offset is None else jnp.where(accept, offset, rows.offset),
+    )

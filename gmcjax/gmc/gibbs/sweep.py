@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Int
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Int
 
 from gmcjax.gmc.gibbs import entries, groups, hierarchy, regrouping, warps
 from gmcjax.gmc.gibbs.blocks import Blocks
+from gmcjax.gmc.gibbs.coefficients import TermSums, draw_coefficients, sum_terms
 from gmcjax.gmc.gibbs.components import (
     Members,
     draw_mean_moves,
@@ -28,7 +30,8 @@ from gmcjax.gmc.gibbs.factors import (
 from gmcjax.gmc.gibbs.labels import LabelUniforms, draw_labels
 from gmcjax.gmc.gibbs.relabelling import move_labels
 from gmcjax.gmc.gibbs.sticks import draw_order, draw_sticks
-from gmcjax.gmc.model.density import ComponentLaws, component_laws
+from gmcjax.gmc.model import terms
+from gmcjax.gmc.model.density import ComponentLaws, component_laws, log_joint
 from gmcjax.gmc.model.state import (
     FAR,
     Cells,
@@ -48,6 +51,10 @@ from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.draws import Key, substream
 from gmcjax.numerics.gather import look_up
 from gmcjax.numerics.noise import Noise, with_noise
+
+# Terms wait for this share of the early sweeps. Let in at once, they take over shapes that the
+# mixture fits better.
+WAIT = 0.6
 
 
 class Model(NamedTuple):
@@ -78,6 +85,9 @@ def sweep(
         given = entries.conditionals(laws)
         if new.parameters.groupings:
             new = lax.cond(turn % schedule.period == 0, partial(of_groups, laws), lambda x: x, new)
+        if new.parameters.terms is not None:
+            due = (turn >= WAIT * schedule.early) & (turn % schedule.terms == 0)
+            new = draw_terms(noise, new, blocks, laws, due)
         if len(new.parameters.knots):
             new = draw_warps(noise, turn * schedule.warps, schedule.warps, new, blocks, given)
         return new, Model(new.parameters, laws, given, regrouping.proposals_of(new.parameters))
@@ -86,7 +96,9 @@ def sweep(
         return with_noise(substream(key, turn, 1), lambda x: draw_groupings(x, now, blocks, laws))
 
     def in_block(cells: Cells, block: Rows, number: Array) -> Rows:
-        return draw_rows(substream(key, turn, 2 + number), turn, block, cells, model)
+        return draw_rows(
+            substream(key, turn, 2 + number), turn, block, cells, model, schedule.parents
+        )
 
     # GPUs round float32 products by default, and these carry counts and select values.
     with jax.default_matmul_precision("highest"):
@@ -94,41 +106,70 @@ def sweep(
         return drawn._replace(rows=blocks.map(in_block, drawn.rows, blocks.numbers))
 
 
-def draw_rows(key: Key, turn: Int[Array, ""], rows: Rows, cells: Cells, model: Model) -> Rows:
+def draw_rows(
+    key: Key, turn: Int[Array, ""], rows: Rows, cells: Cells, model: Model, moved: ArrayLike = 8
+) -> Rows:
     """Update one block of rows, given the parameters.
 
-    The two steps for labels take turns, and so share their random numbers.
+    The two steps for labels take turns, and so share their random numbers. The layer's parents
+    take turns too: so many are `moved`.
     """
-    parameters, laws, proposals = model.parameters, model.laws, model.proposals
-    knots, label, group, n = parameters.knots, rows.label, rows.group, len(rows.label)
-    for_entries, for_labels, for_factors, for_groups = with_noise(
+    parameters, laws, proposals, n = model.parameters, model.laws, model.proposals, len(rows.label)
+    layer = parameters.terms
+    for_entries, for_labels, for_factors, for_groups, for_parents = with_noise(
         key,
         lambda noise: (
             noise.uniform(*rows.u.shape),
             LabelUniforms.draw(noise, n),
             noise.uniform(*rows.eta.shape),
-            proposals and regrouping.GroupUniforms.draw(noise, len(group), n),
+            proposals and regrouping.GroupUniforms.draw(noise, len(rows.group), n),
+            noise.uniform(len(rows.u) * (layer is not None), n),
         ),
     )
-    shift: Any = groups.shift_of(parameters.groupings, group) if proposals else None
-    u = entries.draw_entries(for_entries, rows.u, shift, label, cells, model.given, knots)
-    if for_groups:
-        u, label, group = lax.cond(
-            ((cells.group < 0) & cells.present).any(),
-            lambda: regrouping.move_groups(
-                for_groups, u, shift, group, cells, parameters, proposals, laws
-            ),
-            lambda: (u, label, group),
+    effects, parents, free = _effects(parameters, rows), None, cells.gaps
+    if layer is not None:
+        label, group, shift = rows.label, rows.group, 0 if effects is None else effects
+        feeds = terms.feeding(layer, parameters.varying)
+        parents = entries.Parents(
+            feeds,
+            feeds & ((feeds.cumsum() + turn * moved) % feeds.sum().clip(1) >= moved),
+            lambda u: terms.offset_at(parameters, u + shift, group),
+            lambda both: log_joint(both, jnp.tile(label, 2), laws),
+            barrier(jnp.log(for_parents)),
         )
-    shift = groups.shift_of(parameters.groupings, group) if proposals else 0
-    log_prior = regrouping.log_group_prior(proposals, group) if proposals else 0
-    label, u = lax.cond(
-        turn % 2 == 0,
-        lambda: draw_labels(for_labels, u, cells.gaps, laws, log_prior),
-        lambda: move_labels(for_labels.gaps[:2], u, shift, label, cells, knots, laws, log_prior),
+        free &= ~parents.feeds[:, None]
+    u, offset = entries.draw_entries(
+        for_entries,
+        (rows.u, rows.offset),
+        effects,
+        rows.label,
+        cells,
+        model.given,
+        parameters.knots,
+        parents,
     )
-    eta = draw_factors(for_factors, u, label, parameters) if len(rows.eta) else rows.eta
-    return Rows(u=u, eta=eta, label=label, group=group)
+    rows = rows._replace(u=u, offset=offset)
+    if for_groups:
+        rows = lax.cond(
+            ((cells.group < 0) & cells.present).any(),
+            lambda now: regrouping.move_groups(for_groups, now, cells, parameters, proposals, laws),
+            lambda now: now,
+            rows,
+        )
+    log_prior = regrouping.log_group_prior(proposals, rows.group) if proposals else 0
+
+    def collapsed(now: Rows) -> Rows:
+        label, u = draw_labels(for_labels, now.u, free, laws, log_prior)
+        return now._replace(u=u, label=label)
+
+    def carried(now: Rows) -> Rows:
+        shift = groups.shift_of(parameters.groupings, now.group) if proposals else 0
+        return move_labels(for_labels.gaps[:2], now, shift, cells, parameters, laws, log_prior)
+
+    rows = lax.cond(turn % 2 == 0, collapsed, carried, rows)
+    if len(rows.eta):
+        rows = rows._replace(eta=draw_factors(for_factors, rows.u, rows.label, parameters))
+    return rows
 
 
 def draw_mixture(noise: Noise, state: State, blocks: Blocks, prior: Prior) -> State:
@@ -148,7 +189,7 @@ def draw_mixture(noise: Noise, state: State, blocks: Blocks, prior: Prior) -> St
     if spread is None:
         on_means = Spread(jnp.zeros_like(old.mean), base.kappa * precision)
     else:
-        base = draw_scale(noise, count > 0, old, draw_scale_df(noise, base))
+        base = draw_scale(noise, count > 0, old, draw_scale_df(noise, base, prior.most_scale_df))
         size = draw_sizes(noise, count > 0, old.whiten, base)
         on_means = spread = hierarchy.draw_spread(noise, old.mean, count > 0, spread)
     move = draw_mean_moves(noise, members, old.mean, precision, on_means)
@@ -177,7 +218,13 @@ def draw_mixture(noise: Noise, state: State, blocks: Blocks, prior: Prior) -> St
 
 def draw_groupings(noise: Noise, state: State, blocks: Blocks, laws: ComponentLaws) -> State:
     """Update each grouping's effects and chances in turn, with z held fixed."""
-    rows, drawn = state.rows, []
+    now, rows, drawn = state.parameters, state.rows, []
+    x: Any = _features(state, blocks) if now.varying else None
+
+    def of_slopes(c: int, old: Groups, cells: Cells, rows: Rows, x: Array) -> groups.SlopeSums:
+        assert now.terms is not None
+        x, target = x[: now.varying] * cells.present, now.terms.target[: now.varying]
+        return groups.sum_slopes(x, target, rows, rows.group[c], len(old.effect), laws)
 
     def in_block(c: int, old: Groups, cells: Cells, rows: Rows) -> groups.GroupSums:
         context = rows.group[c - 1] if c else None
@@ -185,13 +232,61 @@ def draw_groupings(noise: Noise, state: State, blocks: Blocks, laws: ComponentLa
             rows.u, rows.label, context, rows.group[c], cells.present, old, laws
         )
 
-    for c, old in enumerate(state.parameters.groupings):
+    for c, old in enumerate(now.groupings):
         sums = blocks.sum(partial(in_block, c, old), rows)
-        new = groups.draw_effects(noise, sums, old, laws)
+        slopes = None if old.slope is None else blocks.sum(partial(of_slopes, c, old), rows, x)
+        new = groups.draw_effects(noise, sums, old, laws, slopes)
         moves = look_up(barrier(new.effect - old.effect), rows.group[:, c])
         rows = rows._replace(u=rows.u - moves.mT)
         drawn.append(groups.draw_chances(noise, sums.in_context, new))
-    return State(state.parameters._replace(groupings=tuple(drawn)), rows)
+        if slopes is not None:
+            so_far = (*drawn, *now.groupings[c + 1 :])
+            rows = _with_offset(now._replace(groupings=so_far), rows, x)
+    return State(now._replace(groupings=tuple(drawn)), rows)
+
+
+def draw_terms(
+    noise: Noise, state: State, blocks: Blocks, laws: ComponentLaws, due: Bool[Array, ""]
+) -> State:
+    """Update the coefficients of the regression layer if that is `due`, with z held fixed."""
+    layer = state.parameters.terms
+    assert layer is not None
+    uniform, normal = noise.uniform(*layer.target.shape), noise.normal(*layer.target.shape)
+
+    def in_block(cells: Cells, rows: Rows, x: terms.Features) -> TermSums:
+        return sum_terms(x * cells.present, layer.target, rows.u, rows.label, laws)
+
+    def update() -> State:
+        x = _features(state, blocks)
+        new = draw_coefficients(uniform, normal, blocks.sum(in_block, state.rows, x), layer)
+        parameters = state.parameters._replace(terms=new)
+        return State(parameters, _with_offset(parameters, state.rows, x))
+
+    return lax.cond(due, update, lambda: state)
+
+
+def _features(state: State, blocks: Blocks) -> Float[Array, "block slot row"]:
+    parameters = state.parameters
+
+    def in_block(_: Cells, rows: Rows) -> terms.Features:
+        assert parameters.terms is not None
+        effects = _effects(parameters, rows)
+        z = rows.u if effects is None else rows.u + effects
+        return terms.features(parameters.terms, z, parameters.knots)
+
+    return blocks.map(in_block, state.rows)
+
+
+def _with_offset(parameters: Parameters, rows: Rows, x: Float[Array, "block slot row"]) -> Rows:
+    """Return the rows with the same z, under new coefficients or slopes."""
+    assert parameters.terms is not None
+    offset = jax.vmap(partial(terms.offset, parameters.terms), (0, None, 0))
+    new = barrier(offset(x, parameters.slopes, rows.group))
+    return rows._replace(u=rows.ungrouped - new, offset=new)
+
+
+def _effects(parameters: Parameters, rows: Rows) -> Float[Array, "latent row"] | None:
+    return groups.shift_of(parameters.groupings, rows.group) if parameters.groupings else None
 
 
 def draw_warps(
@@ -212,6 +307,9 @@ def draw_warps(
         effects = (entry_of(groups.effect) for groups in state.parameters.groupings)
         shift = sum(map(look_up, effects, group.swapaxes(0, 1)), jnp.zeros(label.shape))
         seen = (entry_of(blocks.cells.low) > -FAR) | (entry_of(blocks.cells.high) < FAR)
+        if (layer := state.parameters.terms) is not None:  # Features follow the gaps' scores too.
+            shift += entry_of(state.rows.offset)
+            seen |= terms.feeding(layer, state.parameters.varying)[j] & blocks.cells.present
 
         def in_block(
             _: Cells, u: Array, label: Array, z: Array, shift: Array, seen: Array

@@ -1,7 +1,7 @@
 """From a table's intervals to the sampler's cells, and from latent values back to numbers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from gmcjax.parallel import WorkerPool
 
 Matrix = Float[np.ndarray, "row column"]
 THREADED_ROWS = 2**15  # Fewer are placed before a thread has started.
+NEW = -1  # The code of a group that the fit has not seen.
 MOST_TRACED = 13  # Of a nominal column's levels.
 
 
@@ -31,6 +32,7 @@ class Grouping(NamedTuple):
 
     column: int
     values: Float[np.ndarray, " group"]
+    fixed: tuple[int, ...] = ()  # The columns that have one value for each group.
 
     def find(self, low: Matrix, high: Matrix) -> Int[np.ndarray, " row"]:
         """Return each row's group, or -1."""
@@ -49,6 +51,9 @@ class Encoding:
 
     columns: tuple[Margin | Choice, ...]
     groupings: tuple[Grouping, ...]
+    # Identifiers that are groupings, by their places in the schema. Their codes follow the
+    # modelled columns in a table's intervals, and are never decoded.
+    keys: tuple[int, ...] = ()
 
     @classmethod
     def learn(
@@ -66,9 +71,17 @@ class Encoding:
                 columns.append(Choice(levels[np.argsort(-counts, kind="stable")].astype(int)))
             else:
                 columns.append(Margin.learn(below, above, scale))
-        chosen = choose_groupings(low, high, [scale is None for scale in scales], grouping)
+        return cls(tuple(columns), ()).grouped_by(low, high, grouping)
+
+    def grouped_by(self, low: Matrix, high: Matrix, named: Sequence[int] | None) -> "Encoding":
+        nominal = [j not in self.margins for j in range(low.shape[1])]
+        chosen = choose_groupings(low, high, nominal, named)
         groupings = (Grouping(j, np.unique(low[low[:, j] == high[:, j], j])) for j in chosen)
-        return cls(tuple(columns), tuple(groupings))
+        return replace(self, groupings=tuple(groupings))
+
+    def positions(self, modelled: Sequence[int]) -> list[int]:
+        """Return each grouping's place in the schema, given the modelled columns' places."""
+        return [[*modelled, *self.keys][grouping.column] for grouping in self.groupings]
 
     @cached_property
     def margins(self) -> dict[int, Margin]:
@@ -117,6 +130,33 @@ class Encoding:
         group = np.array([own.find(low, high) for own in self.groupings], np.int32).reshape(-1, n)
         return Cells(bounds[0], bounds[1], outcome, group, owns, np.ones(n, bool))
 
+    def shared(self, known: Matrix, drawn: Matrix) -> Matrix:
+        """Return `known` cells, and `drawn` ones where those are NaN: one value for each group.
+
+        A group takes an observed value if it has one, and otherwise that of its first row.
+        """
+        numbers = np.where(np.isnan(known), drawn, known)
+        for grouping in sorted(self.groupings, key=lambda own: -len(own.values)):
+            key, is_drawn = numbers[:, grouping.column], np.isnan(known[:, grouping.column])
+            rows = np.flatnonzero(
+                np.isfinite(key) & ((key != NEW) | (grouping.column in self.margins))
+            )
+            for j in grouping.fixed:
+                gaps = np.isnan(known[rows, j])
+                order = rows[np.lexsort((is_drawn[rows], gaps, key[rows]))]
+                source = order[np.searchsorted(key[order], key[rows[gaps]])]
+                numbers[rows[gaps], j] = numbers[source, j]
+        return numbers
+
+    def with_shared(self, low: Matrix, high: Matrix) -> tuple[Matrix, Matrix]:
+        """Return the intervals, with a group's observed value in its other rows' gaps."""
+        if not any(grouping.fixed for grouping in self.groupings):
+            return low, high
+        known = np.where(low == high, low, np.nan)
+        numbers = self.shared(known, known)
+        told = np.isinf(low) & np.isinf(high) & np.isfinite(numbers)
+        return np.where(told, numbers, low), np.where(told, numbers, high)
+
     def decode(
         self,
         j: int,
@@ -130,9 +170,9 @@ class Encoding:
         Without the adjustment, z's rank in the model picks a quantile of the observed values.
         """
         column, z = self.columns[j], u + law.shift(group, np.flatnonzero(self.owner == j))
-        for c, (named, values) in enumerate(self.groupings):
-            if named == j and isinstance(column, Choice):
-                return values[group[:, c]]
+        for c, grouping in enumerate(self.groupings):
+            if grouping.column == j and isinstance(column, Choice):
+                return grouping.values[group[:, c]]
         if isinstance(column, Choice):
             reference = np.zeros((*z.shape[:-2], 1, z.shape[-1]), z.dtype)
             return column.levels[np.concatenate([reference, z], -2).argmax(-2)].astype(float)

@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import ndtr, ndtri, softmax
 
+from gmcjax.gmc.model import terms
 from gmcjax.gmc.model.margins import Adjustment, Margin
-from gmcjax.gmc.model.state import FAR, Parameters
+from gmcjax.gmc.model.state import FAR, Parameters, Terms
 from gmcjax.gmc.model.warp import GRID, rewarp
 
 BINS = 16  # Ranks are grouped into this many bins, which moves a correlation by under 0.005.
@@ -35,7 +36,7 @@ class Marginal(NamedTuple):
 class LatentMixture(NamedTuple):
     """The law of z in each draw. In a component, u = mean + loading @ root @ normals + noise.
 
-    With groupings, `marginal` matches only the means and variances within components. That is
+    With groupings or terms, `marginal` has only the means and variances within components. That is
     enough to extend a tail, and `cdfs` and `tabulated` serve the rest.
     """
 
@@ -48,6 +49,8 @@ class LatentMixture(NamedTuple):
     marginal: Marginal
     knots: Float[np.ndarray, "draw ordered knot"]
     stretch: Float[np.ndarray, "draw ordered side"]
+    terms: Terms | None  # Each array has the axis of draws.
+    slopes: list[Float[np.ndarray, "draw group varying"] | None]
 
     @classmethod
     def of(cls, parameters: Parameters) -> "LatentMixture":
@@ -64,9 +67,24 @@ class LatentMixture(NamedTuple):
                 chance @ (effect + first),
                 chance @ (effect * (effect + 2 * first) + second),
             )
-        sd = np.sqrt(shared + noise_var[:, None] + (second - first**2).clip(0))
+        variance = noise_var
+        if (layer := parameters.terms) is not None:
+            reach = layer.target[:, None] == np.arange(mean.shape[2])[:, None]
+            variance = variance + (reach * layer.coefficient[:, None] ** 2).sum(2)
+        sd = np.sqrt(shared + variance[:, None] + (second - first**2).clip(0))
         marginal, warps = Marginal(weight, mean + first, sd), (parameters.knots, parameters.stretch)
-        return cls(weight, mean, loading, root, np.sqrt(noise_var), groupings, marginal, *warps)
+        return cls(
+            weight,
+            mean,
+            loading,
+            root,
+            np.sqrt(noise_var),
+            groupings,
+            marginal,
+            *warps,
+            layer,
+            parameters.slopes,
+        )
 
     def at(self, draws: np.ndarray | list[int]) -> "LatentMixture":
         return jax.tree.map(lambda array: array[draws], self)
@@ -88,8 +106,29 @@ class LatentMixture(NamedTuple):
     def sample(
         self, rng: np.random.Generator, n: int
     ) -> tuple[Float[np.ndarray, "latent row"], Int[np.ndarray, "grouping row"]]:
-        """Draw independent rows under the first draw: u, and the groups."""
-        return self.sample_given(rng, self.draw_labels(rng, n))
+        """Draw independent rows under the first draw: z less the effects, and the groups."""
+        u, group = self.sample_given(rng, self.draw_labels(rng, n))
+        return self.with_terms(u, group), group
+
+    def with_terms(
+        self, u: Float[np.ndarray, "latent row"], group: Int[np.ndarray, "grouping row"]
+    ) -> Float[np.ndarray, "latent row"]:
+        if self.terms is None:
+            return u
+        layer, slopes = jax.tree.map(lambda x: x[0], (self.terms, self.slopes))
+        z = u + self.shift(group[None], np.arange(len(u)))[0] if self.groupings else u
+        return u + terms.offset(layer, terms.features(layer, z, self.knots[0]), slopes, group)
+
+    @property
+    def targets(self) -> Int[np.ndarray, " entry"]:
+        """The entries that the layer shifts in most draws. They have no law in closed form."""
+        if self.terms is None:
+            return np.zeros(0, int)
+        varying = sum(slope.shape[-1] for slope in self.slopes if slope is not None)
+        used = ((self.terms.coefficient != 0).mean(0) > 0.5) | (
+            np.arange(self.terms.target.shape[1]) < varying
+        )
+        return np.unique(self.terms.target[0, used])
 
     def draw_labels(self, rng: np.random.Generator, n: int) -> Int[np.ndarray, " row"]:
         return rng.choice(len(self.weight[0]), n, p=self.weight[0])
@@ -118,24 +157,29 @@ class LatentMixture(NamedTuple):
         self, entries: Int[np.ndarray, " own"], scores: Float[np.ndarray, "draw own cut"], rows: int
     ) -> Float[np.ndarray, "draw own cut"]:
         """Return the population's shares below `scores`. With groupings, `rows` rows count them."""
-        if not self.groupings:
+        joint = bool(np.isin(entries, self.targets).any())
+        if not self.groupings and not joint:
             return np.stack(
                 [self.adjustment(i).cdf(scores[:, a]) for a, i in enumerate(entries)], 1
             )
         cuts = rewarp(scores.clip(-FAR, FAR), GRID, self.knots[:, entries])
         counts = [
-            list(map(np.searchsorted, self.at([t])._sorted_entries(entries, rows), own))
+            list(map(np.searchsorted, self.at([t])._sorted_entries(entries, rows, joint, t), own))
             for t, own in enumerate(cuts)
         ]
         return np.array(counts) / rows
 
     def _sorted_entries(
-        self, entries: Int[np.ndarray, " own"], n: int
+        self, entries: Int[np.ndarray, " own"], n: int, joint: bool, seed: int = 0
     ) -> Float[np.ndarray, "own row"]:
         """Return n values of each entry of z under the first draw, far more even than a sample.
 
-        Each combination of component and groups gets its share of the rows, to within one.
+        Each combination of component and groups gets its share of the rows, to within one. Targets
+        need whole rows, which are a `joint` sample.
         """
+        if joint:
+            u, group = self.sample(np.random.default_rng(seed), n)
+            return np.sort((u[None, entries] + self.shift(group[None], entries))[0])
         place, path = (np.arange(n) + 0.5) / n, [np.zeros(n, int)]
         for chance in [self.weight[:1], *(own.chance[0] for own in self.groupings)]:
             index, place = _pick(chance, path[-1], place)
@@ -148,9 +192,11 @@ class LatentMixture(NamedTuple):
 
     def tabulated(self) -> "LatentMixture":
         """Take one draw, and tabulate a `marginal` that is right with groupings too."""
-        if not self.groupings:
+        if not self.groupings and not len(self.targets):
             return self
-        z = self._sorted_entries(np.arange(self.mean.shape[2]), SLICES * SLICES)
+        z = self._sorted_entries(
+            np.arange(self.mean.shape[2]), SLICES * SLICES, len(self.targets) > 0
+        )
         z = z.reshape(-1, SLICES, SLICES).T
         weight = np.full((1, SLICES), 1 / SLICES)
         return self._replace(marginal=Marginal(weight, z.mean(0)[None], z.std(0)[None] + 1e-6))

@@ -19,6 +19,7 @@ from gmcjax.tables.codec.schema import name_as_text
 # many components, and each costs the square of the dimensions.
 BY_ROWS = {384: 8, 896: 16, math.inf: 32}
 BY_DIMENSIONS = {12: 32, 50: 16, 100: 8, math.inf: 4}
+SHRINKAGE, SHRINKAGE_ROWS = 4.0, (1.0, 30.0)
 _SPELLINGS = {
     "H": "components",
     "k": "factors",
@@ -56,6 +57,8 @@ class ModelOptions(Hyperparameters, total=False):
     components: int | None
     factors: int | None
     groups: Sequence[Hashable] | None
+    time: Hashable | None
+    terms: bool | None
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,8 @@ class Options:
     D_0: list[list[float]] | None = None
     nu_mix: float | None = None
     kappa_0: float | None = None
+    terms: bool | None = None
+    time: str | None = None
 
     @classmethod
     def parse(cls, *layers: Mapping[str, Any]) -> "Options":
@@ -102,6 +107,7 @@ class Options:
             given = {"components": 25, "b_sigma": 0.3} | given
         if given.get("prior") == "published" or given.get("components") == 1:
             given.setdefault("groups", [])
+            given.setdefault("terms", False)
         if "warmup" in given and given["warmup"] >= given.get("sweeps", 0):
             raise GmcjaxError(
                 f"warmup={given['warmup']} is the discarded part of `sweeps`. "
@@ -120,8 +126,11 @@ class Options:
         self.fixed_base(factors or latent)
         return replace(self, components=self.components or components, factors=factors)
 
-    def hyperparameters(self) -> Prior:
-        return Prior._make(np.float32(getattr(self, name)) for name in Prior._fields)
+    def hyperparameters(self, latent: int, rows: int) -> Prior:
+        """Shrinking correlations biases every analysis, so only a short, wide table gets much."""
+        most = np.clip(SHRINKAGE * latent**2 / rows, *SHRINKAGE_ROWS)
+        stated = {name: np.float32(getattr(self, name)) for name in Prior._fields[:-1]}
+        return Prior(**stated, most_scale_df=np.float32(most))
 
     def fixed_base(self, k: int) -> Base | None:
         """Return the published prior on components of k factors, or None if it is learned."""
@@ -160,7 +169,7 @@ def _respell(layer: Mapping[str, Any]) -> dict[str, Any]:
 def _checked(name: str, value: Any) -> object:  # noqa: ANN401
     if name in _LEAST:
         return whole_number(name, value, _LEAST[name], _MOST.get(name, 10**9))
-    if name in ("prior", "keep_labels"):
+    if name in ("prior", "keep_labels", "terms"):
         allowed = ("learned", "published") if name == "prior" else (False, True)
         if not isinstance(value, str | bool) or value not in allowed:
             raise GmcjaxError(f"{name} must be {allowed[0]!r} or {allowed[1]!r}, not {value!r}.")
@@ -172,6 +181,8 @@ def _checked(name: str, value: Any) -> object:  # noqa: ANN401
                 f"groups must list up to {MOST_GROUPINGS} columns, not {value!r}. Give [] for none."
             )
         return list(dict.fromkeys(map(name_as_text, names)))
+    if name == "time":
+        return name_as_text(value)
     if name == "entities":
         if isinstance(value, bool):
             raise GmcjaxError(f"entities must list columns, not {value!r}. Give [] for none.")

@@ -1,8 +1,9 @@
 """The arrays of the sampler. Rows lie on the last axis, in blocks that fit the cache.
 
-A row's latent vector is z = u + the effects of its groups. Its entries are the ordered columns
-first, then the utilities of the nominal ones. The row's own part u follows a normal mixture, or
-with factors is intercept + loading @ eta + noise, where eta follows the mixture.
+A row's latent vector is z = u + the effects of its groups + the terms of the regression layer.
+Its entries are the ordered columns first, then the utilities of the nominal ones. The row's own
+part u follows a normal mixture, or with factors is intercept + loading @ eta + noise, where eta
+follows the mixture.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -25,6 +26,7 @@ class Prior(NamedTuple):
     nu: Scalar
     a1: Scalar
     a2: Scalar
+    most_scale_df: Scalar  # In rows: how far the learned prior may shrink correlations to 0.
 
 
 class Schedule(NamedTuple):
@@ -34,6 +36,8 @@ class Schedule(NamedTuple):
     period: Int[AnyArray, ""]  # Sweeps between updates of the groupings' parameters.
     early: Int[AnyArray, ""]  # Sweeps before this one favour the larger components,
     favour: Scalar  # by so much.
+    parents: Int[AnyArray, ""] = 8  # How many of the layer's parents move in each sweep.
+    terms: Int[AnyArray, ""] = 1  # Sweeps between updates of its coefficients.
 
 
 class Cells(NamedTuple):
@@ -121,6 +125,26 @@ class Groups(NamedTuple):
     log_share: Float[AnyArray, " group"]  # -FAR for the groups that only pad the arrays.
     log_affinity: Float[AnyArray, "context group"]
     evenness: Scalar  # Affinities are Gamma(evenness, evenness).
+    slope: Float[AnyArray, "group varying"] = None  # If there are any, `spread` covers them too.
+
+
+class Terms(NamedTuple):
+    """The regression layer. Each slot adds coefficient * feature to its target's z.
+
+    A feature is a product of two factors, less its centre. A factor is a function of a parent's
+    value: level + slope * value + jump * (value > cut). The value is its normal score or, if it
+    has few levels, a staircase in that. Only the coefficients are drawn.
+    """
+
+    target: Int[AnyArray, " slot"]
+    parent: Int[AnyArray, " parent"]
+    rivals: Bool[AnyArray, "parent latent"]  # Of a utility: the others of its column.
+    staircase: Float[AnyArray, "2 parent stair"]  # The cuts and the rises, all 0 for a score.
+    factor: Int[AnyArray, "2 slot"]  # Places in `parent`.
+    basis: Float[AnyArray, "4 2 slot"]  # The cut, slope, jump and level.
+    centre: Float[AnyArray, " slot"]
+    log_odds: Float[AnyArray, " slot"]  # That a coefficient is not 0, beforehand.
+    coefficient: Float[AnyArray, " slot"]
 
 
 class Parameters(NamedTuple):
@@ -132,6 +156,16 @@ class Parameters(NamedTuple):
     groupings: tuple[Groups, ...]
     knots: Float[AnyArray, "ordered knot"]
     stretch: Float[AnyArray, "ordered side"]  # Of the tails beyond the data.
+    terms: Terms | None = None
+
+    @property
+    def slopes(self) -> list[Float[AnyArray, "group varying"] | None]:
+        return [groups.slope for groups in self.groupings]
+
+    @property
+    def varying(self) -> int:
+        """How many of the first slots have random slopes."""
+        return sum(slope.shape[-1] for slope in self.slopes if slope is not None)
 
     @property
     def regression(self) -> Regression:
@@ -148,6 +182,12 @@ class Rows(NamedTuple):
     eta: Float[AnyArray, "*block factor row"]  # Empty without factors.
     label: Int[AnyArray, "*block row"]
     group: Int[AnyArray, "*block grouping row"]
+    offset: Float[AnyArray, "*block latent row"] = None  # What the terms add to z, if any.
+
+    @property
+    def ungrouped(self) -> Float[AnyArray, "*block latent row"]:
+        """z less the effects of the groups."""
+        return self.u if self.offset is None else self.u + self.offset
 
 
 class State(NamedTuple):

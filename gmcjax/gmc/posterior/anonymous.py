@@ -16,7 +16,7 @@ from scipy.special import ndtri
 from gmcjax.gmc.model.encoding import Choice, Encoding
 from gmcjax.gmc.model.latent_mixture import GroupLaw, LatentMixture
 from gmcjax.gmc.model.margins import Margin
-from gmcjax.gmc.model.state import FAR, Base, Components, Groups, Parameters, Spread, Sticks
+from gmcjax.gmc.model.state import FAR, Base, Components, Groups, Parameters, Spread, Sticks, Terms
 from gmcjax.gmc.posterior.draws import Posterior
 
 FEWEST_IN_COMPONENT = 10  # Entities.
@@ -52,7 +52,12 @@ def anonymous_posterior(
     """
     old, places = posterior.encoding, {j: place for place, j in enumerate(columns)}
     public = [own for own, hidden in zip(old.groupings, private, strict=True) if not hidden]
-    groupings = tuple(own._replace(column=places[own.column]) for own in public)
+    groupings = tuple(
+        own._replace(
+            column=places[own.column], fixed=tuple(places[j] for j in own.fixed if j in places)
+        )
+        for own in public
+    )
     entries = np.flatnonzero(np.isin(old.owner, list(columns)))
     counts = {}
     for c, own in enumerate(posterior.parameters.groupings):
@@ -65,7 +70,8 @@ def anonymous_posterior(
     ]
 
     def stacked(*arrays: np.ndarray) -> np.ndarray:
-        return np.array(arrays, np.float32).reshape(*posterior.shape, *np.shape(arrays[0]))
+        array = np.array(arrays).reshape(*posterior.shape, *np.shape(arrays[0]))
+        return array.astype(np.float32) if array.dtype.kind == "f" else array
 
     return Posterior(Encoding(tuple(columns.values()), groupings), jax.tree.map(stacked, *draws))
 
@@ -112,26 +118,26 @@ def _anonymous_draw(
     exposed[np.where(exposed | ~occupied, np.inf, normals.weight).argmin()] = True
     normals, public = _merged(normals, public, exposed & occupied)
 
-    (comps, d), square = normals.mean[:, entries].shape, np.ix_(entries, entries)
+    layer, scatter = _without_slopes(parameters, private, chain, law.weight)
+    normals = normals._replace(covariance=normals.covariance + np.diag(scatter))
+    comps, d = normals.mean[:, entries].shape
     covariance = normals.covariance[:, entries[:, None], entries] + 1e-6 * np.eye(d)
     whiten = np.tril(np.linalg.inv(np.linalg.cholesky(covariance)))
     kept = (own for own, hidden in zip(parameters.groupings, private, strict=True) if not hidden)
     groupings = tuple(
         Groups(
             effect[:, entries],
-            Spread(
-                own.spread.centre[entries],
-                np.linalg.inv(np.linalg.inv(np.asarray(own.spread.precision, float))[square]),
-            ),
-            np.where(own.log_share > -FAR, 0, -FAR),
+            _spread_among(own.spread, entries, own.effect.shape[1]),
+            np.where(own.log_share > -FAR, 0.0, -FAR),
             np.log(chance + TINY),
             own.evenness,
+            own.slope,
         )
         for own, (effect, chance) in zip(kept, public, strict=True)
     )
     ordered = entries[entries < len(parameters.knots)]
     return Parameters(
-        Base(np.zeros((d, d)), np.zeros(d), 0, 0),  # No chain runs on, so no prior is needed.
+        Base(np.zeros((d, d)), np.zeros(d), 0.0, 0.0),  # No chain runs on, so no prior is needed.
         None,
         Components(normals.mean[:, entries], whiten, np.ones(comps)),
         Sticks(np.log(normals.weight + TINY), parameters.sticks.alpha),
@@ -139,6 +145,48 @@ def _anonymous_draw(
         groupings,
         parameters.knots[ordered],
         parameters.stretch[ordered],
+        layer and _among(layer, entries),
+    )
+
+
+def _spread_among(spread: Spread, entries: Int[np.ndarray, " kept"], latent: int) -> Spread:
+    kept = np.r_[entries, latent : len(spread.centre)]
+    covariance = np.linalg.inv(np.asarray(spread.precision, float))
+    return Spread(spread.centre[kept], np.linalg.inv(covariance[np.ix_(kept, kept)]))
+
+
+def _without_slopes(
+    parameters: Parameters,
+    private: Sequence[bool],
+    chain: Sequence[GroupLaw],
+    weight: Float[np.ndarray, " comp"],
+) -> tuple[Terms | None, Float[np.ndarray, " latent"]]:
+    """Put the mean of private slopes in their place. Return the variance that this leaves out."""
+    layer, scatter = parameters.terms, np.zeros(parameters.regression.intercept.shape)
+    for c, slope in enumerate(parameters.slopes):
+        if layer is not None and slope is not None and private[c]:
+            share, spare = weight @ _reach(chain[: c + 1]), len(layer.target) - slope.shape[1]
+            layer = layer._replace(
+                coefficient=layer.coefficient + np.pad(share @ slope, (0, spare))
+            )
+            np.add.at(scatter, layer.target[: slope.shape[1]], share @ (slope - share @ slope) ** 2)
+    return layer, scatter
+
+
+def _among(layer: Terms, entries: Int[np.ndarray, " kept"]) -> Terms:
+    """Number the layer by the entries that stay, and empty the slots that need any other."""
+    place = np.full(layer.rivals.shape[1], -1, np.int32)
+    place[entries] = np.arange(len(entries))
+    target, parent = place[layer.target], place[layer.parent]
+    whole = (target >= 0) & (parent[layer.factor] >= 0).all(0)
+    return layer._replace(
+        target=np.where(target < 0, target.max(), target).clip(0),
+        parent=parent.clip(0),
+        rivals=layer.rivals[:, entries],
+        basis=layer.basis * whole,
+        centre=layer.centre * whole,
+        log_odds=np.where(whole, layer.log_odds, -FAR),
+        coefficient=layer.coefficient * whole,
     )
 
 

@@ -14,6 +14,7 @@ from jaxtyping import Float, Int
 
 from gmcjax.gmc.gibbs.sweep import Model, draw_rows
 from gmcjax.gmc.model.state import Cells, Parameters, Rows
+from gmcjax.gmc.model.terms import offset_at
 from gmcjax.gmc.posterior.particles import Block, blocks_of, run_filter
 from gmcjax.gmc.run.layout import from_blocks
 from gmcjax.numerics.compiling import quick_jit
@@ -30,15 +31,15 @@ POLISH = 8  # Gibbs steps, and as many again for each grouping.
 def draw_given(
     key: Key, cells: Cells, parameters: Parameters, workers: WorkerPool
 ) -> tuple[Float[np.ndarray, "latent row"], Int[np.ndarray, "grouping row"]]:
-    """Draw u and the groups for cells that are not in blocks."""
+    """Draw z less the effects, and the groups, for cells that are not in blocks."""
     drawn = []
     with jax.enable_x64(False):
         placed = jax.device_put(parameters)
-        for number, block in enumerate(blocks_of(cells)):
+        for number, block in enumerate(blocks_of(cells, parameters)):
             drawn.append(jax.tree.map(np.asarray, _draw_block(key, number, block, placed)))
             workers.tick(int(block.cells.present.sum()))
     rows = jax.tree.map(lambda *parts: from_blocks(np.stack(parts), len(cells.present)), *drawn)
-    return rows.u, rows.group
+    return rows.ungrouped, rows.group
 
 
 def with_new_groups(parameters: Parameters, fresh: list[int]) -> Parameters:
@@ -53,8 +54,16 @@ def with_new_groups(parameters: Parameters, fresh: list[int]) -> Parameters:
     )
     for c in fresh:
         groups = groupings[c]
-        extra = np.linalg.inv(np.asarray(groups.spread.precision, float))
-        groupings[c] = groups._replace(effect=0 * groups.effect + groups.spread.centre)
+        centre, d = groups.spread.centre, groups.effect.shape[1]
+        covariance = np.linalg.inv(np.asarray(groups.spread.precision, float))
+        extra, slope = covariance[:d, :d], None
+        if groups.slope is not None and parameters.terms is not None:
+            target, slope = (
+                parameters.terms.target[: len(centre) - d],
+                0 * groups.slope + centre[d:],
+            )
+            extra += np.diag(np.bincount(target, covariance.diagonal()[d:], d))
+        groupings[c] = groups._replace(effect=0 * groups.effect + centre[:d], slope=slope)
         if factors is None:
             root = np.linalg.inv(np.asarray(components.whiten, float))
             whiten = np.linalg.inv(np.linalg.cholesky(root @ root.mT + extra))
@@ -79,7 +88,7 @@ def _draw_block(key: Key, number: int, block: Block, parameters: Parameters) -> 
 
 def _draw_start(key: Key, block: Block, model: Model) -> Rows:
     """Pick one particle of each row by its weight, and draw the gaps given it."""
-    parameters, place, steps = model.parameters, block.place, block.steps
+    parameters, place = model.parameters, block.place
     (d, n), (comps, k) = place.shape, parameters.components.mean.shape
     found, noise_var = run_filter(key, block, model, streams=n), parameters.regression.noise_var
     end, u = found.particles, found.uniforms
@@ -91,13 +100,14 @@ def _draw_start(key: Key, block: Block, model: Model) -> Rows:
     def of_particle(x: Array) -> Array:
         return jnp.take_along_axis(x, chosen[None, None] // comps, 1)[:, 0]
 
-    known = jnp.take_along_axis(of_chosen(end.path), place, 0)
-    known -= of_particle(found.shift) if model.proposals else 0
+    z, group = jnp.take_along_axis(of_chosen(end.path), place, 0), of_particle(found.group)
+    offset = None if parameters.terms is None else offset_at(parameters, z, group)
+    known = (
+        z - (of_particle(found.shift) if model.proposals else 0) - (0 if offset is None else offset)
+    )
     fitted = parameters.regression.fitted(of_chosen(end.mean + end.offset[:, None]))
     free = fitted + jnp.sqrt(noise_var)[:, None] * to_normal(
         jnp.take_along_axis(u[:d, 0, 0], place, 0)
     )
     eta = jnp.zeros((k * (parameters.factors is not None), n))
-    return Rows(
-        jnp.where(place < steps, known, free), eta, chosen % comps, of_particle(found.group)
-    )
+    return Rows(jnp.where(block.skipped, free, known), eta, chosen % comps, group, offset)

@@ -52,7 +52,7 @@ class Posterior:
         """Return draws of P(column j <= value), for a fit to so many `rows`."""
         margins, law = self.encoding.margins, self.law
         i, count = list(margins).index(j), int(np.clip(10 * rows, *COUNTED_ROWS))
-        if law.groupings:
+        if law.groupings or i in law.targets:
             law = law.at(spread(min(len(law.weight), COUNTED_IN_ALL // count), self.shape, 0))
         scores = margins[j].cuts(values, law.adjustment(i))
         return law.cdfs(np.array([i]), scores[:, None], count)[:, 0]
@@ -61,7 +61,7 @@ class Posterior:
         """Return the mean of Spearman's correlations, which with groupings has no closed form."""
         margins = self.encoding.margins
         matrix, pairs = np.eye(len(margins)), np.array(np.triu_indices(len(margins), 1))
-        if pairs.size and self.encoding.groupings:
+        if pairs.size and (self.encoding.groupings or len(self.law.targets)):
             from scipy.stats import rankdata
 
             numbers = self.sample(CORRELATED_ROWS, 100, seed)[:, list(margins)]

@@ -50,7 +50,9 @@ def log_predictive(
         law, key = posterior.law_at(draw, adjust=True), new_key(seed, index)
         for _, rows, parameters in posterior.by_novelty(draw, low, high):
             cells, placed = encoding.cells(low[rows], high[rows], law), jax.device_put(parameters)
-            logs = [np.asarray(_log_mass(key, block, placed)) for block in blocks_of(cells)]
+            logs = [
+                np.asarray(_log_mass(key, block, placed)) for block in blocks_of(cells, parameters)
+            ]
             found[rows] = np.concatenate(logs)[: rows.sum()]
         return found
 

@@ -8,7 +8,9 @@ from scipy.special import ndtr, ndtri
 
 from gmcjax.gmc.model.encoding import Encoding, Matrix
 from gmcjax.gmc.model.latent_mixture import LatentMixture
+from gmcjax.gmc.model.margins import Margin
 from gmcjax.gmc.model.state import Cells
+from gmcjax.gmc.model.warp import GRID, rewarp
 
 LEAST_WITHIN = 1e-4
 
@@ -19,6 +21,10 @@ class Panel(NamedTuple):
     size: int  # Rows for each.
     fixed: list[int]  # The columns that they share.
     within: Float[np.ndarray, "latent latent"]  # Their covariance, with all rows' variances as 1.
+    time: int | None = None  # A column that never repeats within one,
+    visits: Float[np.ndarray, "2 visit"] = np.zeros(
+        (2, 0)
+    )  # its values, and how often each occurs.
 
     def draw(
         self,
@@ -36,9 +42,14 @@ class Panel(NamedTuple):
         label = law.draw_labels(rng, count)
         u, group = law.sample_given(rng, label)
         view, blur = self._view(law)
-        seen = view @ u + blur * rng.standard_normal(u.shape)
-
         entity = np.arange(count).repeat(self.size)
+        seen = (view @ u + blur * rng.standard_normal(u.shape))[:, entity]
+        if self.time is not None:  # Each row is drawn given its visit too.
+            entry = list(encoding.margins).index(self.time)
+            visit, z = self._visits(rng, count, encoding.margins[self.time], law.knots[0, entry])
+            view, seen = np.vstack([view, np.eye(len(u))[entry]]), np.vstack([seen, z])
+            blur = np.vstack([blur, LEAST_WITHIN**0.5])
+
         root = np.asarray(law.loading[0] @ law.root[0], float)
         cross = (root @ root.mT + np.diag(law.noise_sd[0] ** 2)) @ view.T
         precision = np.linalg.inv(view @ cross + np.diag(blur[:, 0] ** 2))
@@ -50,15 +61,31 @@ class Panel(NamedTuple):
             logit = (
                 np.linalg.slogdet(precision)[1][:, None] - (precision @ gaps * gaps).sum(1)
             ) / 2
-            logit = (logit + np.log(law.weight[0] + 1e-300)[:, None])[:, entity]
+            logit = logit + np.log(law.weight[0] + 1e-300)[:, None]
             label = (logit + rng.gumbel(size=logit.shape)).argmax(0)
         u, group = law.sample_given(rng, label, np.where(shared[:, None], group[:, entity], -1))
-        error = seen[:, entity] - view @ u - blur * rng.standard_normal(u.shape)
+        error = seen - view @ u - blur * rng.standard_normal(seen.shape)
         for h in np.unique(label):
             u[:, label == h] += cross[h] @ precision[h] @ error[:, label == h]
-        numbers = encoding.decode_rows(u, group, law, adjust)
+        numbers = encoding.decode_rows(law.with_terms(u, group), group, law, adjust)
         numbers[:, self.fixed] = numbers[entity * self.size][:, self.fixed]
+        if self.time is not None:
+            numbers[:, self.time] = visit
         return numbers
+
+    def _visits(
+        self,
+        rng: np.random.Generator,
+        count: int,
+        margin: Margin,
+        knots: Float[np.ndarray, " knot"],
+    ) -> tuple[Float[np.ndarray, " row"], Float[np.ndarray, " row"]]:
+        """Draw each entity's visits without replacement. Return them in order, and their z."""
+        values, counts = self.visits
+        keys = np.log(counts) + rng.gumbel(size=(count, len(values)))
+        visit = values[np.sort(np.argsort(-keys)[:, : self.size]).ravel()]
+        share = rng.uniform(*ndtr(margin.to_scores(visit, visit))).clip(1e-6, 1 - 1e-6)
+        return visit, rewarp(ndtri(share), GRID, knots)
 
     def _view(
         self, law: LatentMixture

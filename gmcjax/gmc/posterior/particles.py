@@ -1,20 +1,22 @@
 """Importance sampling of rows that were not in the fit, with their gaps integrated out."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.special import ndtr
 
 from gmcjax.gmc.gibbs import regrouping
 from gmcjax.gmc.gibbs.groups import shift_of
 from gmcjax.gmc.gibbs.hierarchy import LEAST_VARIANCE
 from gmcjax.gmc.gibbs.sweep import Model
-from gmcjax.gmc.model.state import AnyArray, Cells
+from gmcjax.gmc.model import terms
+from gmcjax.gmc.model.state import AnyArray, Cells, Parameters
 from gmcjax.gmc.model.warp import GRID, rewarp
 from gmcjax.gmc.run.layout import cells_in_blocks
 from gmcjax.numerics.compiling import barrier, on_cpu
@@ -40,7 +42,8 @@ class Block(NamedTuple):
     cells: Cells
     order: Int[AnyArray, "latent row"]
     place: Int[AnyArray, "latent row"]  # The inverse of `order`.
-    steps: int  # All known cells lie within so many.
+    skipped: Bool[AnyArray, "latent row"]
+    steps: Int[AnyArray, " 3"]  # Where the first entries end, and the targets begin and end.
 
 
 class Particles(NamedTuple):
@@ -61,20 +64,25 @@ class Filtered(NamedTuple):
     uniforms: Float[Array, "step particle comp row"]
 
 
-def blocks_of(cells: Cells) -> Iterator[Block]:
+def blocks_of(cells: Cells, parameters: Parameters) -> Iterator[Block]:
     """Cut cells into blocks of one length, the last one padded."""
-    length = ROWS if on_cpu() else ROWS_ON_GPU
+    length, d = ROWS if on_cpu() else ROWS_ON_GPU, len(cells.low)
+    feeds = late = np.zeros(d, bool)
+    if (layer := parameters.terms) is not None:
+        feeds = terms.feeding(layer, parameters.varying)
+        late = np.isin(np.arange(d), layer.target)
+        late |= cells.owns[cells.owns[:, late].any(1)].any(0)
     blocks = cells_in_blocks(cells, (-(-len(cells.present) // length), length))
     for block in map(Cells._make, zip(*blocks, strict=True)):
-        order = _tightest_first(block)
-        yield Block(block, order, order.argsort(0), int((~block.gaps).sum(0).max()))
-
-
-def _tightest_first(cells: Cells) -> Int[np.ndarray, "latent row"]:
-    """Order each row's entries: intervals by width, each winner before its losers, then gaps."""
-    nominal = np.arange(len(cells.owns)) @ cells.owns
-    rank = np.where(cells.bounded, ndtr(cells.high) - ndtr(cells.low), np.inf)
-    return np.where(cells.outcome == 0, rank, 2 + nominal[:, None] - cells.outcome / 4).argsort(0)
+        # Intervals go by width, and each winner before its losers. Then come the parents' gaps,
+        # and the targets, which depend on them. Other gaps are passed over.
+        skipped, nominal = block.gaps & ~feeds[:, None], np.arange(len(block.owns)) @ block.owns
+        rank = np.where(block.bounded, ndtr(block.high) - ndtr(block.low), 2 * d)
+        rank = np.where(block.outcome == 0, rank, 2 + nominal[:, None] - block.outcome / 4)
+        order = (rank + d * skipped + 4 * d * late[:, None]).argsort(0)
+        early, later = ((~skipped[part]).sum(0).max() for part in (~late, late))
+        steps = np.array([early, d - late.sum(), d - late.sum() + later], np.int32)
+        yield Block(block, order, order.argsort(0), skipped, steps)
 
 
 def _draw_candidates(
@@ -116,18 +124,18 @@ def run_filter(key: Key, block: Block, model: Model, streams: int) -> Filtered:
     group, shift, log_weight = _draw_candidates(substream(key, 0, 1), cells, model, count, streams)
     offsets = jnp.take_along_axis(
         shift + intercept[:, None, None] + jnp.zeros(n), order[:, None], 0
-    )
+    )[:, :, None]
     knots = jnp.concatenate([parameters.knots, np.tile(GRID, (d - len(parameters.knots), 1))])
     owns = cells.owns.astype(float)
     won = cells.outcome > 0
     beaten = (cells.outcome < 0) & (owns.T @ (owns @ won) > 0)
     low = jnp.where(won, 0, rewarp(cells.low, GRID, knots))
     high = jnp.where(cells.outcome < 0, 0, rewarp(cells.high, GRID, knots))
-    facts = jnp.take_along_axis(jnp.stack([low, high, won, beaten]), order[None], 1)
+    facts = jnp.take_along_axis(jnp.stack([low, high, won, beaten, ~block.skipped]), order[None], 1)
     u = open_uniform(key, (d + k + 1, count + 1, comps, streams)) + jnp.zeros(n)
 
-    def observe(t: Array, now: Particles) -> Particles:
-        j, (low, high, won, beaten) = order[t], facts[:, t]
+    def observe(offsets: Array, t: Array, now: Particles) -> Particles:
+        j, (low, high, won, beaten, visited) = order[t], facts[:, t]
         load = barrier(loading.T[:, j])
 
         def along(x: Array) -> Array:
@@ -135,11 +143,11 @@ def run_filter(key: Key, block: Block, model: Model, streams: int) -> Filtered:
 
         gain = along(now.covariance)
         variance = jnp.maximum(along(gain) + noise_var[j], LEAST_VARIANCE)
-        forecast, sd = along(now.mean) + offsets[t, :, None], jnp.sqrt(variance)
+        forecast, sd = along(now.mean) + offsets[t], jnp.sqrt(variance)
         high = jnp.where(beaten > 0, now.winner, high)
         z = barrier(truncated_normal(u[t, 1:], forecast, sd, low, high))
         error = barrier(along(now.offset) + jnp.sqrt(noise_var[j]) * to_normal(u[t, 0]))
-        pull = barrier(gain / variance)
+        pull = barrier(visited * gain / variance)
         return Particles(
             now.mean + pull[:, None] * barrier(z - forecast),
             now.covariance - pull[:, None] * gain,
@@ -158,4 +166,11 @@ def run_filter(key: Key, block: Block, model: Model, streams: int) -> Filtered:
         every,
         jnp.zeros((d, *every.shape)),
     )
-    return Filtered(lax.fori_loop(0, block.steps, observe, prior), group, shift, u)
+    end = lax.fori_loop(0, block.steps[0], partial(observe, offsets), prior)
+    if parameters.terms is not None:
+        z = jnp.take_along_axis(end.path, block.place[:, None, None], 0).reshape(d, -1)
+        members = jnp.broadcast_to(group[:, :, None], (len(group), *every.shape))
+        added = terms.offset_at(parameters, z, members.reshape(len(group), z.shape[1]))
+        offsets += jnp.take_along_axis(added.reshape(end.path.shape), order[:, None, None], 0)
+        end = lax.fori_loop(block.steps[1], block.steps[2], partial(observe, offsets), end)
+    return Filtered(end, group, shift, u)

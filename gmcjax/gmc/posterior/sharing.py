@@ -18,6 +18,7 @@ from gmcjax.gmc.posterior.anonymous import (
 from gmcjax.gmc.posterior.draws import Posterior
 from gmcjax.gmc.posterior.panels import Panel, within_covariance
 from gmcjax.gmc.run.preparing import scale_of
+from gmcjax.gmc.run.structure import with_keys
 from gmcjax.inference.results import Draws
 from gmcjax.tables.codec.column import Column
 from gmcjax.tables.codec.given import LABELS_REASON, Table
@@ -41,7 +42,7 @@ class Sharing(NamedTuple):
 class EntityStructure(NamedTuple):
     """The entities of a table, whose columns count as in its schema."""
 
-    numbers: Matrix  # The table's modelled cells, NaN where unknown.
+    numbers: Matrix  # The table's modelled cells and the codes of its keys, NaN where unknown.
     entities: list[Entity]
     private: list[bool]  # For each grouping: whether its effects are those of single entities.
     first_label: int | None = None
@@ -51,8 +52,9 @@ class EntityStructure(NamedTuple):
         cls, schema: Schema, encoding: Encoding, table: Table, stated: Sequence[str] | None
     ) -> "EntityStructure":
         numbers, labels = schema.numbers(table), [column.label for column in schema.columns]
-        variables = variables_of(schema, numbers, table, _grouped(schema, encoding))
+        variables = variables_of(schema, numbers, table, encoding.positions(schema.positions))
         keys = None if stated is None else [labels.index(name) for name in stated]
+        numbers = with_keys(encoding, schema, table, table, numbers, numbers)[0]
         found = cls._of(schema, encoding, numbers, variables, keys, TYPOS)
         if not found.entities:
             return found
@@ -61,7 +63,7 @@ class EntityStructure(NamedTuple):
     @classmethod
     def of_posterior(cls, schema: Schema, posterior: Posterior, rows: int) -> "EntityStructure":
         """A file of format 1 may hold its entities' effects, and no rows: simulate them."""
-        encoding, grouped = posterior.encoding, _grouped(schema, posterior.encoding)
+        encoding, grouped = posterior.encoding, posterior.encoding.positions(schema.positions)
         table = schema.build(posterior.sample(min(rows, MOST_SIMULATED), draws=1, seed=0))
         numbers = schema.numbers(table)
         variables = variables_of(schema, numbers, None, grouped)
@@ -97,9 +99,9 @@ class EntityStructure(NamedTuple):
         def is_private(j: int) -> bool:
             # A number that only a few rows share is no category, whatever else it may be.
             rare = variables[j].ordered and variables[j].levels * SMALL_GROUP > len(numbers)
-            return j in personal or (rare and keys is None)
+            return j in personal or j in encoding.keys or (rare and keys is None)
 
-        return cls(numbers, entities, list(map(is_private, _grouped(schema, encoding))))
+        return cls(numbers, entities, list(map(is_private, encoding.positions(schema.positions))))
 
     def names(self, schema: Schema) -> list[str]:
         return [schema.columns[j].label for entity in self.entities for j in entity.key]
@@ -129,7 +131,7 @@ def anonymise(
                 columns[j], margin = _as_measurement(columns[j], margin)
             margin = margin if margin.scale.levels else smoothed(margin, min(counts))
         kept[k] = margin
-    grouped, numbers = _grouped(schema, encoding), structure.numbers
+    grouped, numbers = encoding.positions(schema.positions), structure.numbers
     if not np.isin(encoding.owner, list(kept)).any():
         raise GmcjaxError(
             f"Only the labels of {structure.names(schema)[0]!r} were modelled, and they cannot be "
@@ -147,7 +149,7 @@ def anonymise(
     sharing, key = Sharing(structure.names(schema)), entities[0].key[0] if entities else -1
     if key in hidden and (key in modelled or schema.columns[key].inferred):
         finest = entities[0]
-        fixed = [k for k, j in enumerate(shared.positions) if j in finest.fixed]
+        fixed = [k for k, j in enumerate(shared.positions) if j in (*finest.fixed, *finest.once)]
         rows, pairs = np.unique(finest.pairs, return_inverse=True)
         numbers = numbers[rows][:, list(kept)]
         for place, k in enumerate(kept):  # Levels that became a measurement need their numbers.
@@ -158,7 +160,15 @@ def anonymise(
         low, high = (np.where(np.isnan(numbers), end, numbers) for end in (-np.inf, np.inf))
         cells, owner = posterior.encoding.cells(low, high), posterior.encoding.owner
         within = within_covariance(cells, pairs.reshape(2, -1), np.isin(owner, fixed))
-        posterior = replace(posterior, panel=Panel(round(finest.size), fixed, within))
+        panel = Panel(round(finest.size), fixed, within)
+        if finest.time in shared.positions:
+            time = shared.positions.index(finest.time)
+            values, often = np.unique(
+                numbers[np.isfinite(numbers[:, time]), time], return_counts=True
+            )
+            if panel.size <= len(values) and finest.time not in personal:
+                panel = panel._replace(time=time, visits=np.array([values, often]))
+        posterior = replace(posterior, panel=panel)
         sharing = sharing._replace(column=key, first=structure.first_label)
     return shared, posterior, sharing
 
@@ -181,10 +191,6 @@ def without_values(draws: Draws, structure: EntityStructure, schema: Schema) -> 
                 elif text == label and name == "imputed_mean":
                     values[name][..., i] -= array[..., i].mean()
     return Draws(values, draws.dims, coords)
-
-
-def _grouped(schema: Schema, encoding: Encoding) -> list[int]:
-    return [schema.positions[grouping.column] for grouping in encoding.groupings]
 
 
 def _as_measurement(column: Column, margin: Margin) -> tuple[Column, Margin]:

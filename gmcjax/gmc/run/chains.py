@@ -19,6 +19,7 @@ from gmcjax.gmc.model.state import Cells, Prior, Schedule, State
 from gmcjax.gmc.run.costs import Costs, early_sweeps
 from gmcjax.gmc.run.layout import AXIS, ON_GPU, Layout
 from gmcjax.gmc.run.record import Record, Recorder
+from gmcjax.gmc.run.screening import Layer
 from gmcjax.gmc.run.start import start_state
 from gmcjax.numerics.compiling import collector_paused, quick_jit
 from gmcjax.numerics.draws import GENERATOR, key_words
@@ -88,6 +89,7 @@ class Chains:
     options: Options
     seed: int
     layout: Layout
+    layer: Layer | None = None
     states: list[State] | None = None  # One for each team, on the devices.
     record: Record | None = None
     done: int = 0
@@ -95,6 +97,10 @@ class Chains:
     @cached_property
     def costs(self) -> Costs:
         return Costs.of(self.cells, self.options.components, self.options.factors)
+
+    @property
+    def prior(self) -> Prior:
+        return self.options.hyperparameters(*self.cells.low.shape)
 
     @property
     def teams(self) -> list[list[int]]:
@@ -140,7 +146,7 @@ class Chains:
         recorder = Recorder(self.encoding, layout, self.wanted, self.options.keep_labels)
         with jax.enable_x64(False), jax.default_device(layout.local_device):
             schedule = self.costs.schedule(early_sweeps(0 if self.done else stage.warmup))
-            settings = layout.place((self.options.hyperparameters(), schedule), jax.P())
+            settings = layout.place((self.prior, schedule), jax.P())
             data = layout.place_cells(self.cells), *settings
             waiting = waiting or {0: self._start(teams[0])}
             with collector_paused():
@@ -163,7 +169,9 @@ class Chains:
 
     def _start(self, team: list[int]) -> State:
         def start(chain: int) -> State:
-            return start_state(np.random.default_rng([self.seed, chain]), self.cells, self.options)
+            return start_state(
+                np.random.default_rng([self.seed, chain]), self.cells, self.options, self.layer
+            )
 
         return self.layout.place_states(WorkerPool().map(start, team))
 

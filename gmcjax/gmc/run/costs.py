@@ -8,6 +8,7 @@ from gmcjax.gmc.model.state import Cells, Schedule
 
 FEWEST_WARPS = 3
 LONGEST_PERIOD = 8
+LONG_TABLE = 10_000  # Ordered cells, past which the layer's costly steps are spread over sweeps.
 MOST_EARLY = 150
 # Longer tables get less, since a slight cluster can be real there.
 MOST_FAVOUR, FAVOUR_BY_ROWS = 0.1, 5.0
@@ -44,8 +45,14 @@ class Costs(NamedTuple):
     def schedule(self, early: int = 0) -> Schedule:
         warps = min(self.ordered, max(FEWEST_WARPS, self.ordered // 8))
         favour = min(MOST_FAVOUR, FAVOUR_BY_ROWS / self.rows**0.5)
+        long = self.rows * self.ordered > LONG_TABLE
         return Schedule(
-            np.int32(warps), np.int32(self._period), np.int32(early), np.float32(favour)
+            warps=np.int32(warps),
+            period=np.int32(self._period),
+            early=np.int32(early),
+            favour=np.float32(favour),
+            parents=np.int32(2 if long else 8),
+            terms=np.int32(4 if long else 1),
         )
 
     @property

@@ -100,7 +100,7 @@ class Layout:
         return np.divmod(self._position[rows], self.shape[1])
 
     def blocked(self, rows: Rows) -> Rows:
-        return Rows(*(to_blocks(array[..., self.order], self.shape) for array in rows))
+        return jax.tree.map(lambda array: to_blocks(array[..., self.order], self.shape), rows)
 
     def unblocked(self, array: Shaped[np.ndarray, "block *axes row"]) -> np.ndarray:
         return from_blocks(array, len(self.order))[..., self._position]
@@ -155,7 +155,7 @@ class Layout:
             from jax.experimental.multihost_utils import process_allgather
 
             rows = process_allgather(rows, tiled=True)
-        return Rows(*(self.unblocked(np.asarray(x).swapaxes(0, 1)) for x in rows))
+        return jax.tree.map(lambda x: self.unblocked(np.asarray(x).swapaxes(0, 1)), rows)
 
     @cached_property
     def _position(self) -> Int[np.ndarray, " row"]:

@@ -9,15 +9,16 @@ from typing import TypeAlias
 import jax
 import numpy as np
 
-from gmcjax.arguments import listing, suggest
+from gmcjax.arguments import listing
 from gmcjax.errors import GmcjaxError, TableError
-from gmcjax.gmc.model.encoding import Encoding, Matrix
-from gmcjax.gmc.model.grouping_selection import MOST_VALUES
+from gmcjax.gmc.model.encoding import Encoding
 from gmcjax.gmc.model.margins import Scale
 from gmcjax.gmc.model.options import Options
 from gmcjax.gmc.model.state import Cells
 from gmcjax.gmc.run.chains import Chains
 from gmcjax.gmc.run.layout import Layout
+from gmcjax.gmc.run.screening import screen
+from gmcjax.gmc.run.structure import check_names, find_structure, with_keys
 from gmcjax.memory import check_memory
 from gmcjax.numerics.compiling import current_device
 from gmcjax.parallel import core_count
@@ -40,16 +41,13 @@ def prepare(
 ) -> Chains:
     """Return chains that have not yet started, or refuse a table that they cannot run on."""
     chosen = _devices(devices)
-    labels = [column.label for column in schema.columns]
-    for name in options.entities or ():
-        if name not in labels:
-            raise GmcjaxError(
-                f"entities names {name!r}, which is no column. {suggest(name, labels)}"
-            )
+    check_names(schema, options)
     low, high, wanted = schema.encode(table)
+    is_new, time = encoding is None, None
     if encoding is None:
         scales = [scale_of(column) for column in schema.modelled]
-        encoding = Encoding.learn(low, high, scales, _groupings(options, schema, low, high))
+        encoding = Encoding.learn(low, high, scales, None if options.groups is None else [])
+        encoding, time = find_structure(schema, table, low, high, encoding, options)
     _check_width(encoding, schema)
     options = options.suited(len(table), len(encoding.owner))
     rows = {j: np.flatnonzero(own).astype(np.int32) for j, own in enumerate(wanted.T) if own.any()}
@@ -58,11 +56,18 @@ def prepare(
         "Fit a sample of the rows and fill the rest with fit.impute(rows), or use fewer chains."
     )
     check_memory(_bytes_needed(options, encoding, len(table), wanted.sum()), what, remedy)
-    cells = encoding.cells(low, high)
+    cells = encoding.cells(
+        *encoding.with_shared(*with_keys(encoding, schema, table, table, low, high))
+    )
     layout = Layout.of(cells, options.components, chosen)
     if layout.spans_processes:
         _check_agreement(layout, cells, options, seed)
-    return Chains(encoding, cells, rows, options, seed, layout)
+    layer = None
+    if is_new and options.terms is not False and not options.factors:
+        sizes = [len(own.values) for own in encoding.groupings]
+        entry = None if time is None else list(encoding.margins).index(time)
+        layer = screen(cells, int(np.argmax(sizes)) if sizes else None, entry)
+    return Chains(encoding, cells, rows, options, seed, layout, layer)
 
 
 def _devices(devices: Devices | None) -> list[jax.Device]:
@@ -91,25 +96,6 @@ def _check_agreement(layout: Layout, cells: Cells, options: Options, seed: int) 
             f"The processes differ in their {listing(differing)}. Every process must make the "
             "same call, with the whole table and a stated seed."
         )
-
-
-def _groupings(options: Options, schema: Schema, low: Matrix, high: Matrix) -> list[int] | None:
-    if options.groups is None:
-        return None
-    places = {column.label: j for j, column in enumerate(schema.modelled)}
-    for name in options.groups:
-        if name not in places:
-            raise GmcjaxError(
-                f"groups names {name!r}, which is not modelled. {suggest(name, places)} "
-                "A column that is ignored as an identifier needs the kind 'nominal' in the spec."
-            )
-        below, above = low[:, places[name]], high[:, places[name]]
-        if not 2 <= (size := len(np.unique(below[below == above]))) <= MOST_VALUES:
-            raise GmcjaxError(
-                f"groups names {name!r}, which has {size:,} distinct values. "
-                f"Name a column that has from 2 to {MOST_VALUES:,}."
-            )
-    return [places[name] for name in options.groups]
 
 
 def scale_of(column: Column) -> Scale | None:

@@ -43,7 +43,7 @@ class Snapshot(NamedTuple):
 
     occupancy: Int[np.ndarray, "chain comp"]
     labels: Int[np.ndarray, "chain row"]
-    u: Float[np.ndarray, "chain item"]  # In the order of `Places`.
+    u: Float[np.ndarray, "chain item"]  # With the terms, in the order of `Places`.
     group: Int[np.ndarray, "chain grouping cell"]
 
 
@@ -80,7 +80,7 @@ class Recorder:
         return parameters, Snapshot(
             occupancy,
             labels[:, : len(labels.T) * self.keep_labels],
-            fetch(rows.u, *places.items),
+            np.sum([fetch(x, *places.items) for x in (rows.u, rows.offset) if x is not None], 0),
             fetch(rows.group, block, groupings[:, None], place),
         )
 

@@ -6,6 +6,7 @@ from jaxtyping import Bool, Float, Int
 from scipy.special import ndtr, ndtri
 
 from gmcjax.gmc.gibbs.regrouping import BUCKET
+from gmcjax.gmc.model import terms
 from gmcjax.gmc.model.options import Options
 from gmcjax.gmc.model.state import (
     FAR,
@@ -23,6 +24,7 @@ from gmcjax.gmc.model.state import (
     Sticks,
 )
 from gmcjax.gmc.model.warp import GRID
+from gmcjax.gmc.run.screening import Layer
 
 NOISE_SHARE = 0.2  # With factors: of what the other entries leave unexplained.
 ROWS_PER_CLUSTER = 50  # Spare clusters are slow to empty, and cost accuracy until they do.
@@ -31,35 +33,54 @@ PAIRS_AT_ONCE = 2**22  # Of a row and a group.
 Latent = Float[np.ndarray, "latent row"]
 
 
-def start_state(rng: np.random.Generator, cells: Cells, options: Options) -> State:
+def start_state(
+    rng: np.random.Generator, cells: Cells, options: Options, layer: Layer | None
+) -> State:
     """Return a state that is not in blocks, as `cells` are not."""
     u, gaps, comps = _inside_cells(rng, cells), cells.gaps, options.components
     groupings: list[Groups] = []
+    knots, offset = np.tile(GRID, (len(u) - cells.owns.sum(), 1)), None
     group, context = cells.group.copy(), np.zeros(u.shape[1], int)
     for own in group:
         contexts = len(groupings[-1].effect) if groupings else comps
         groupings.append(_take_off_effects(rng, u, ~gaps, own, context, contexts))
         context = own
     _fill_by_regression(rng, u, gaps)
+    if layer is not None:
+        z = u + sum(own.effect.T[:, member] for own, member in zip(groupings, group, strict=True))
+        x = terms.features(layer.terms, z.astype(np.float32), knots)
+        offset = terms.offset(layer.terms, x, [None] * len(group), group).astype(np.float32)
+        u -= ~gaps * offset
+        if layer.grouping is not None:
+            groupings[layer.grouping] = _with_slopes(groupings[layer.grouping], layer.varying)
     eta, factors = _principal_factors(rng, u, options.factors) if options.factors else (u, None)
 
-    (k, n), ordered = eta.shape, len(u) - cells.owns.sum()
+    k, n = eta.shape
+    excess = options.hyperparameters(*u.shape).most_scale_df / 3
     label = _k_means(rng, eta, min(comps, n, 2 + n // ROWS_PER_CLUSTER))
     centres, total = _means(eta, label, comps), _covariance(eta) + 0.01 * np.eye(k)
     within = _covariance(eta - centres.T[:, label]) + 1e-3 * np.eye(k)
     whiten, base = np.linalg.inv(np.linalg.cholesky(within)), options.fixed_base(k)
     parameters = Parameters(
-        base or Base(within, np.full(k, 8), k + 11, 0),
+        base or Base(within, np.full(k, 8), k + 1 + excess, 0),
         None if base else Spread(eta.mean(1), np.linalg.inv(total)),
         Components(centres, np.tile(whiten, (comps, 1, 1)), np.ones(comps)),
         Sticks(np.full(comps, -np.log(comps)), 1.0),
         factors,
         tuple(groupings),
-        np.tile(GRID, (ordered, 1)),
-        np.ones((ordered, 2)),
+        knots,
+        np.ones((len(knots), 2)),
     )
-    rows = Rows(u, eta[: options.factors], label.astype(np.int32), group)
-    return State(jax.tree.map(lambda x: np.asarray(x, np.float32), parameters), rows)
+    rows = Rows(u, eta[: options.factors], label.astype(np.int32), group, offset)
+    parameters = jax.tree.map(lambda x: np.asarray(x, np.float32), parameters)
+    return State(parameters._replace(terms=layer and layer.terms), rows)
+
+
+def _with_slopes(groups: Groups, varying: int) -> Groups:
+    centre = np.pad(groups.spread.centre, (0, varying))
+    precision = np.diag(np.r_[groups.spread.precision.diagonal(), np.full(varying, 10.0)])
+    slope = np.zeros((len(groups.effect), varying))
+    return groups._replace(spread=Spread(centre, precision), slope=slope)
 
 
 def _inside_cells(rng: np.random.Generator, cells: Cells) -> Latent:

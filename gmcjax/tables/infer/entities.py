@@ -56,6 +56,8 @@ class Entity(NamedTuple):
     traits: list[int]  # The ordered columns that vary mostly between them.
     personal: list[int]  # The columns whose levels each belong to an entity or two.
     pairs: Pairs  # Of rows of the same entity.
+    once: list[int]  # The columns that are filled in once for each.
+    time: int | None  # An ordered column that never repeats within one.
 
 
 def find_entities(
@@ -118,17 +120,22 @@ class _Table(NamedTuple):
         classed = any(v.serial or (not v.ordered and v.levels > 2) for v in attributes)
         signs = fine + (len(telling.intersection(steady).difference(fixed)) > 1)
         signs += own.identifier and bool(telling)
+        indexes = []
         if telling or not own.ordered:
-            signs += own.indexed or any(self.is_index(j, codes) for j in range(len(differences)))
+            indexes = [j for j in range(len(differences)) if self.is_index(j, codes)]
+            signs += own.indexed or bool(indexes)
         evidence = 2 * signs + (len(attributes) > fine + classed)
         small = own.grouping and not own.ordered and size < SMALL_GROUP * (1 + bool(telling))
         if not stated and evidence + 2 * small < _evidence_needed(len(sizes), size, is_label, key):
             return None
-        fixed += [j for j in range(len(differences)) if self.is_recorded_once(j, codes)]
+        once = [j for j in range(len(differences)) if self.is_recorded_once(j, codes)]
         personal = [j for j in range(len(self.variables)) if j in key or self.points_to(j, codes)]
-        return Entity(
-            key, bool(is_label), number, size, sorted({*fixed, *key}), traits, personal, pairs
+        times = (j for j in indexes if self.variables[j].ordered)
+        time, fixed = (
+            min(times, key=lambda j: self.variables[j].levels, default=None),
+            sorted({*fixed, *key}),
         )
+        return Entity(key, bool(is_label), number, size, fixed, traits, personal, pairs, once, time)
 
     def differences(self, j: int, pairs: Pairs) -> tuple[float, float]:
         """Return how often, and how far, the rows of a pair differ, as shares of any two rows'."""

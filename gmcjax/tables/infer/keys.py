@@ -10,8 +10,9 @@ from gmcjax.tables.codec.column import Column
 from gmcjax.tables.codec.schema import Matrix, Schema
 from gmcjax.tables.declared import Entry
 from gmcjax.tables.infer import identifiers
-from gmcjax.tables.infer.entities import Variable
+from gmcjax.tables.infer.entities import Entity, Variable
 from gmcjax.tables.infer.kinds import profile_column
+from gmcjax.tables.naming import named_as
 
 FEWEST_FOR_TREND = 20  # Values.
 
@@ -32,6 +33,26 @@ def variables_of(
         else:
             variables.append(Variable(np.full(len(modelled), -1), ordered=False))
     return variables
+
+
+def key_codes(schema: Schema, j: int, fitted: pd.DataFrame, table: pd.DataFrame) -> np.ndarray:
+    """Number a table's keys as the fitted ones are, and new ones after those. A gap is -1."""
+    name, own = schema.columns[j].name, fitted.iloc[:, j]
+    if table is fitted:
+        return text_codes(own)
+    if name not in table:
+        return np.full(len(table), -1)
+    cells = table.loc[:, table.columns.isin([name])].iloc[:, 0]
+    return text_codes(pd.concat([own.astype(object), cells.astype(object)]))[len(own) :]
+
+
+def time_column(schema: Schema, entity: Entity) -> int | None:
+    """Return the entity's index, or else a date or a time by name that varies within it."""
+    if entity.time is not None:
+        return entity.time
+    varying = (j for j in schema.positions if j not in (*entity.traits, *entity.fixed))
+    columns = ((j, schema.columns[j]) for j in varying if schema.columns[j].kind != "nominal")
+    return next((j for j, c in columns if c.kind == "datetime" or named_as(c.label, "time")), None)
 
 
 def as_measurement(column: Column) -> tuple[Column, np.ndarray]:

@@ -1,0 +1,111 @@
+"""Find which rows belong together: a table's groupings, their fixed columns, and time."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gmcjax.arguments import suggest
+from gmcjax.errors import GmcjaxError
+from gmcjax.gmc.model.encoding import NEW, Encoding, Matrix
+from gmcjax.gmc.model.grouping_selection import MOST_GROUPINGS
+from gmcjax.gmc.model.options import Options
+from gmcjax.tables.codec.given import Table
+from gmcjax.tables.codec.schema import Schema
+from gmcjax.tables.infer.entities import Entity, find_entities
+from gmcjax.tables.infer.keys import key_codes, time_column, variables_of
+
+MOST_GROUPS = 5000
+
+
+class Structure(NamedTuple):
+    encoding: Encoding
+    time: int | None  # Among the modelled columns.
+
+
+def find_structure(
+    schema: Schema, table: Table, low: Matrix, high: Matrix, encoding: Encoding, options: Options
+) -> Structure:
+    """Give every labelled entity a grouping, beside those that the `encoding` has."""
+    labels, modelled = [column.label for column in schema.columns], schema.positions
+    stated = None if options.groups is None else [labels.index(name) for name in options.groups]
+    if stated == []:
+        return Structure(encoding, None)
+    grouped = encoding.positions(modelled) if stated is None else stated
+    variables = variables_of(schema, np.where(low == high, low, np.nan), table, grouped)
+    for j in stated or ():
+        size = variables[j].levels + (schema.columns[j].kind == "constant")
+        if not 2 <= size <= MOST_GROUPS:
+            raise GmcjaxError(
+                f"groups names {labels[j]!r}, which has {size:,} distinct values. "
+                f"Name a column that has from 2 to {MOST_GROUPS:,}."
+            )
+    keys = (
+        stated
+        if options.entities is None
+        else [*map(labels.index, options.entities), *(stated or ())]
+    )
+    entities = [
+        entity
+        for entity in find_entities(variables, keys or None)
+        if (entity.labelled or keys)
+        and entity.size > 1
+        and variables[entity.key[0]].levels <= MOST_GROUPS
+        and (stated or entity.key[0] in modelled or schema.columns[entity.key[0]].inferred)
+    ]
+    if stated is None:
+        # An entity's own effects make those of its birth date or its age needless.
+        covered = {j for entity in entities for j in (*entity.personal, *entity.traits)}
+        others = (j for j in grouped if j not in covered or not variables[j].ordered)
+        grouped = [*dict.fromkeys([*(entity.key[0] for entity in entities), *others])][
+            :MOST_GROUPINGS
+        ]
+    hidden = tuple(j for j in grouped if j not in modelled)
+    encoding, places = replace(encoding, keys=hidden), [*modelled, *hidden]
+    low, high = with_keys(encoding, schema, table, table, low, high)
+    encoding = encoding.grouped_by(low, high, [places.index(j) for j in grouped])
+    fixed = {places.index(e.key[0]): _fixed(e, schema) for e in entities if e.key[0] in grouped}
+    groupings = tuple(own._replace(fixed=fixed.get(own.column, ())) for own in encoding.groupings)
+    time = None if options.time is None else labels.index(options.time)
+    if time is None and entities:
+        time = time_column(schema, entities[0])
+    return Structure(
+        replace(encoding, groupings=groupings), None if time is None else modelled.index(time)
+    )
+
+
+def check_names(schema: Schema, options: Options) -> None:
+    labels = [column.label for column in schema.columns]
+    for option, names in [("groups", options.groups), ("entities", options.entities)]:
+        for name in names or ():
+            if name not in labels:
+                raise GmcjaxError(
+                    f"{option} names {name!r}, which is no column. {suggest(name, labels)}"
+                )
+    ordered = [column.label for column in schema.modelled if column.kind != "nominal"]
+    if options.time is not None and options.time not in ordered:
+        raise GmcjaxError(
+            f"time names {options.time!r}, which is no ordered column. "
+            f"{suggest(options.time, ordered)} Words need the kind 'ordinal', and 'levels'."
+        )
+
+
+def with_keys(
+    encoding: Encoding, schema: Schema, fitted: Table, table: Table, low: Matrix, high: Matrix
+) -> tuple[Matrix, Matrix]:
+    """Return a table's intervals, followed by those of the identifiers that are groupings."""
+    if not encoding.keys:
+        return low, high
+    codes = np.column_stack([key_codes(schema, j, fitted, table) for j in encoding.keys])
+    # A fitted row without a key belongs to some group, and a later one to a new group.
+    ends = (-np.inf, np.inf) if table is fitted else (NEW, NEW)
+    below, above = (np.where(codes < 0, end, codes) for end in ends)
+    return np.hstack([low, below]), np.hstack([high, above])
+
+
+def _fixed(entity: Entity, schema: Schema) -> tuple[int, ...]:
+    """A question under a skip pattern has gaps that are none of its group's."""
+    modelled: Sequence[int] = schema.positions
+    others = (j for j in entity.fixed if j in modelled and j not in entity.key)
+    return tuple(modelled.index(j) for j in others if not schema.columns[j].rules)
