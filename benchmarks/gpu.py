@@ -66,6 +66,8 @@ def checks(devices: list[Any]) -> Iterator[tuple[str, float]]:
     table = mixed_table(1000, 10)
     yield "Posterior", same_posterior(table, devices)
     yield "Posterior with a grouping", same_posterior(table, devices, groups=["x9"])
+    bent = table.assign(x1=table.x1 * np.exp(table.x0 * table.x5.fillna(0) / 3))
+    yield "Posterior with a product", same_posterior(bent, devices)
     fit = gx.fit_gmc(table, seed=0, sweeps=200, devices=devices[0])
     yield "New rows", same_fills(fit, pd.concat([table] * 10, ignore_index=True), devices)
     model = gx.CopulaModel.from_file(ROOT / "models" / "mixed_margins.toml")

@@ -95,10 +95,7 @@ def identified(record: Record, posterior: Posterior, columns: Sequence[Column]) 
         if np.ptp(draws) > 0:
             found.setdefault(name, {})[label] = draws.reshape(shape).astype(float)
     return Draws(
-        {
-            name: np.ascontiguousarray(np.stack(list(own.values()), 2))
-            for name, own in found.items()
-        },
+        {name: np.stack(list(own.values()), 2) for name, own in found.items()},
         {name: (AXES[name],) for name in found},
         {AXES[name]: list(own) for name, own in found.items()},
     )
@@ -124,7 +121,7 @@ def headline(every: Draws, r_hat: Mapping[str, float]) -> Draws:
     for name, array in every.values.items():
         labels = every.coords[AXES[name]]
         if places := [i for i, label in enumerate(labels) if f"{name}[{label}]" in chosen]:
-            values[name], coords[AXES[name]] = array[..., places], [labels[i] for i in places]
+            values[name], coords[AXES[name]] = array.take(places, -1), [labels[i] for i in places]
     return Draws(values, every.dims, coords)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from gmcjax.gmc.model.density import ComponentLaws, Labels, Latent
 from gmcjax.gmc.model.state import FAR, Cells
@@ -18,7 +18,8 @@ from gmcjax.numerics.gather import look_up, take
 from gmcjax.numerics.linalg import apply
 
 Entry = Float[Array, " row"]
-Pair = tuple[Latent, Latent | None]  # u, and the offset of the regression layer.
+Pair = tuple[Latent, Latent]  # u, and the offset of the regression layer if there is one.
+Bounds = Callable[[Array, Pair], Float[Array, "2 row"]]
 
 
 class Conditional(NamedTuple):
@@ -48,7 +49,8 @@ class Parents(NamedTuple):
     """What the step needs in order to move an entry on which the regression layer depends."""
 
     feeds: Bool[Array, " latent"]
-    rests: Bool[Array, " latent"]  # Those that wait for another sweep.
+    order: Int[Array, " latent"]  # The first of these are
+    moved: Int[Array, ""]  # the parents that move in this sweep.
     offset_at: Callable[[Latent], Latent]  # From u.
     log_density: Callable[[Latent], Entry]
     log_uniforms: Latent
@@ -91,39 +93,42 @@ def draw_entries(
     def of_either(j: Array, now: Pair) -> Float[Array, "2 row"]:
         return lax.cond(j < ordered, of_ordered, of_utility, j, now)
 
-    def step(bounds_of: Callable[[Array, Pair], Array], j: Array, now: Pair) -> Pair:
+    def propose(bounds_of: Bounds, j: Array, now: Pair) -> tuple[Entry, Entry, Entry, Array]:
         (u, offset), bounds = now, bounds_of(j, now)
         for shift in (effects, offset):
             bounds = bounds if shift is None else bounds - look_up(shift, j)
         # Bounds travel as slices of one array: a loop that overwrites its input is not vectorised.
         bounds, (mean, sd) = barrier(bounds), given.of_rows(j, u, label)
-        entry = barrier(truncated_normal(look_up(uniforms, j), mean, sd, *bounds))
-        if parents is None or offset is None:
-            return _with_entry(u, entry, j), offset
+        return barrier(truncated_normal(look_up(uniforms, j), mean, sd, *bounds)), mean, sd, bounds
 
-        def metropolis() -> Pair:
-            proposed = _with_entry(u, entry, j)
-            new = barrier(parents.offset_at(proposed))
-            # A target keeps its z, or in a gap its u.
-            proposed = barrier(proposed - jnp.where(cells.gaps, 0, new - offset))
-            means = barrier(jnp.stack([mean, given.of_rows(j, proposed, label)[0]]))
-            errors = (jnp.stack([entry, look_up(u, j)]) - means) / sd
-            forth, back = barrier(errors**2 / 2 + log_normal_mass(means, sd, *bounds))
-            before, after = parents.log_density(jnp.hstack([u, proposed])).reshape(2, -1)
-            accept = barrier(look_up(parents.log_uniforms, j) < after - before + forth - back)
-            return jnp.where(accept, proposed, u), jnp.where(accept, new, offset)
+    def gibbs(bounds_of: Bounds, j: Array, u: Latent) -> Latent:
+        entry = propose(bounds_of, j, (u, start[1]))[0]
+        kept = entry if parents is None else lax.select(parents.feeds[j], look_up(u, j), entry)
+        return _with_entry(u, kept, j)
 
-        kept = lax.select(parents.rests[j], look_up(u, j), entry)
-        moves = parents.feeds[j] & ~parents.rests[j]
-        return lax.cond(moves, metropolis, lambda: (_with_entry(u, kept, j), offset))
+    def metropolis(parents: Parents, turn: Array, now: Pair) -> Pair:
+        (u, offset), j = now, parents.order[turn]
+        entry, mean, sd, bounds = propose(of_any, j, now)
+        proposed = _with_entry(u, entry, j)
+        new = barrier(parents.offset_at(proposed))
+        # A target keeps its z, or in a gap its u.
+        proposed = barrier(proposed - jnp.where(cells.gaps, 0, new - offset))
+        means = barrier(jnp.stack([mean, given.of_rows(j, proposed, label)[0]]))
+        errors = (jnp.stack([entry, look_up(u, j)]) - means) / sd
+        forth, back = barrier(errors**2 / 2 + log_normal_mass(means, sd, *bounds))
+        before, after = parents.log_density(jnp.hstack([u, proposed])).reshape(2, -1)
+        accept = barrier(look_up(parents.log_uniforms, j) < after - before + forth - back)
+        return jnp.where(accept, proposed, u), jnp.where(accept, new, offset)
 
+    u, of_any = start[0], of_either if 0 < ordered < d else of_ordered if ordered else of_utility
     # One loop compiles sooner, but a GPU would wait for the host at each of its branches.
-    if 0 < ordered < d and on_cpu():
-        return lax.fori_loop(0, d, partial(step, of_either), start)
-    for first, stop, bounds_of in (0, ordered, of_ordered), (ordered, d, of_utility):
+    loops = [(0, d, of_any)] if on_cpu() else [(0, ordered, of_ordered), (ordered, d, of_utility)]
+    for first, stop, bounds_of in loops:
         if first < stop:
-            start = lax.fori_loop(first, stop, partial(step, bounds_of), start)
-    return start
+            u = lax.fori_loop(first, stop, partial(gibbs, bounds_of), u)
+    if parents is None:
+        return u, start[1]
+    return lax.fori_loop(0, parents.moved, partial(metropolis, parents), (u, start[1]))
 
 
 def _with_entry(u: Latent, entry: Entry, j: Array) -> Latent:

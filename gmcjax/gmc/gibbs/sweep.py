@@ -132,7 +132,10 @@ def draw_rows(
         feeds = terms.feeding(layer, parameters.varying)
         parents = entries.Parents(
             feeds,
-            feeds & ((feeds.cumsum() + turn * moved) % feeds.sum().clip(1) >= moved),
+            jnp.argsort(
+                jnp.where(feeds, (feeds.cumsum() + turn * moved) % feeds.sum().clip(1), FAR)
+            ),
+            jnp.minimum(moved, feeds.sum()),
             lambda u: terms.offset_at(parameters, u + shift, group),
             lambda both: log_joint(both, jnp.tile(label, 2), laws),
             barrier(jnp.log(for_parents)),

@@ -1,0 +1,211 @@
+"""Score products, squares, steps and random slopes against the residuals of a linear model."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy.special import expit, ndtr, ndtri
+
+from gmcjax.gmc.model.state import FAR, Cells
+from gmcjax.gmc.model.terms import values
+
+STAIRS = 12  # The most levels through which a column acts by its level.
+MOST_FOUND = 6  # Terms of one target.
+LEAST_ODDS = 0.2  # Of its posterior, as the screen reckons it.
+LEAST_SHARE = 0.004  # Of its target's residual variance. Less matters to no analysis.
+FEWEST_ROWS = 30
+STEPS = 15  # Candidates in each column.
+SLOPE_EVIDENCE, SLOPE_SHARE = 3.0, 0.04  # Standard errors, and of the residual variance.
+
+Matrix = Float[np.ndarray, "latent row"]
+
+
+class Factor(NamedTuple):
+    """level + slope * value + jump * (value > cut), of one entry's value."""
+
+    entry: int
+    cut: float = 0.0
+    slope: float = 0.0
+    jump: float = 0.0
+    level: float = 0.0
+
+
+class Term(NamedTuple):
+    target: int
+    first: Factor
+    second: Factor
+    centre: float = 0.0
+
+
+class Candidates:
+    """All the candidates of some rows of a table."""
+
+    def __init__(self, cells: Cells, rows: Int[np.ndarray, " row"]) -> None:
+        low, high, outcome = (x[:, rows] for x in (cells.low, cells.high, cells.outcome))
+        middle = ndtri(((ndtr(low) + ndtr(high)) / 2).clip(1e-6, 1 - 1e-6))
+        tops = np.where(outcome == 0, high, FAR * (outcome > 0))
+        self.known = ~cells.gaps[:, rows]
+        stairs = (_staircase(a[b]) for a, b in zip(tops, self.known, strict=True))
+        self.staircase = np.stack(list(stairs), 1)
+        # Each entry's value at the middle of its cell, and 0 in a gap.
+        score = np.where(outcome == 0, middle, outcome)
+        self.x = self.known * values(score, self.staircase).astype(np.float32)
+        self.column = np.arange(len(low)) * ~cells.owns.any(0)
+        self.column += (len(low) + np.arange(len(cells.owns))) @ cells.owns
+        self.residual = _residuals(self.x, self.known, self.column, cells.group[:, rows])
+
+        self.binary = (self.staircase[1, :, 1] != 0) & (self.staircase[1, :, 2] == 0)
+        curved = np.flatnonzero(~self.binary).tolist()
+        self._curves = [(Factor(j, slope=1), Factor(j, slope=1)) for j in curved]
+        self._curves += [step for j in curved for step in self._steps(j)]
+        curves = [self._feature(*pair)[0] for pair in self._curves]
+        self._curve_values = np.array(curves, np.float32).reshape(-1, len(rows))
+        self._curve_squares = self._curve_values**2
+
+    def search(self, target: int, log_odds: float) -> list[tuple[float, Term]]:
+        """Select terms for one target in turn. Return each with its log posterior odds."""
+        residual, seen = self.residual[target].copy(), self.known[target].astype(np.float32)
+        if seen.sum() < FEWEST_ROWS or not residual.any():
+            return []
+        if self.binary[target]:
+            rows = self.known[target]
+            residual[rows] = _logistic_residual(self.x[target, rows], residual[rows])
+        a, b = np.nonzero(np.triu(self.column[:, None] != self.column))
+        entry = np.array([first.entry for first, _ in self._curves], int)
+        is_step = np.r_[0 * a, [first.jump != 0 for first, _ in self._curves]]
+
+        def totals(weight: Float[np.ndarray, " row"], x: Matrix, curves: Matrix) -> np.ndarray:
+            return np.r_[(x * weight @ x.T)[a, b], curves @ weight]
+
+        squares = self.x**2, self._curve_squares
+        count = np.r_[(self.known * seen @ self.known.T)[a, b], (self.known @ seen)[entry]]
+        others = (self.column[[np.r_[a, entry], np.r_[b, entry]]] != self.column[target]).all(0)
+        prior = log_odds - is_step * np.log(STEPS) - np.log1p(count / 4) / 2
+        prior = np.where(others & (count >= FEWEST_ROWS), prior, -np.inf)
+        size, found = totals(seen, *squares), list[tuple[float, Term]]()
+        while len(found) < MOST_FOUND and len(count):
+            # The larger variance counts, so that neither a few rows nor uneven noise makes a term.
+            plain, robust = size * (residual @ residual) / seen.sum(), totals(residual**2, *squares)
+            pull = totals(residual, self.x, self._curve_values)
+            t2 = pull**2 / np.maximum(plain, robust / 2).clip(1e-9)
+            odds = np.where(t2 > LEAST_SHARE * count, t2 / 2 + prior, -np.inf)
+            if odds[best := odds.argmax()] < np.log(LEAST_ODDS):
+                break
+            prior[best] = -np.inf
+            if best < len(a):
+                first, second = Factor(a[best], slope=1), Factor(b[best], slope=1)
+            else:
+                first, second = self._curves[best - len(a)]
+            feature, centre = self._feature(first, second)
+            feature *= seen
+            residual -= feature @ residual / (feature @ feature) * feature
+            found.append((odds[best], Term(target, first, second, centre)))
+        return found
+
+    def random_slopes(self, group: Int[np.ndarray, " row"], time: int | None) -> list[Term]:
+        """Return the slopes that differ between groups by more than chance, the clearest first."""
+        member, size = np.where(group < 0, group.max() + 1, group), group.max() + 1
+
+        def totals(values: Matrix) -> Float[np.ndarray, "latent group"]:
+            return np.array([np.bincount(member, row, size + 1)[:size] for row in values])
+
+        means = np.pad(totals(self.x) / totals(self.known).clip(1), ((0, 0), (0, 1)))
+        within, found = (self.known & (group >= 0)) * (self.x - means[:, member]), []
+        varies = (within**2).sum(1) > 0.02 * self.known.sum(1)
+        for target in np.flatnonzero(varies).tolist():
+            products = within * self.residual[target]
+            # Under no slopes, the cross terms of a group's squared total have mean 0.
+            squares = totals(products**2)
+            excess = (totals(products) ** 2 - squares).sum(1)
+            z = excess / np.sqrt(2 * (squares**2 - totals(products**4)).sum(1)).clip(1e-9)
+            # Whether y's slope on x varies, or x's on y, is told by the gain in likelihood.
+            total = max(float((self.residual[target] ** 2).sum()), 1e-9)
+            noise = total / self.known[target].sum()
+            spread = totals(within**2 * self.known[target])
+            gain = excess / noise / np.sqrt(2 * (spread**2).sum(1)).clip(1e-9)
+            share = excess / (spread**2).sum(1).clip(1e-9) * spread.sum(1) / total
+            gappy = (~self.known[target]).mean()
+            for j in np.flatnonzero(varies & (self.column != self.column[target])).tolist():
+                term = Term(target, Factor(j, slope=1), Factor(j, level=1))
+                if j == time and gappy:
+                    found.append((np.inf, gappy, term))
+                elif target != time and z[j] > SLOPE_EVIDENCE and share[j] > SLOPE_SHARE:
+                    found.append((gain[j], gappy, term))
+        return [term for *_, term in sorted(found, reverse=True)]
+
+    def _steps(self, j: int) -> list[tuple[Factor, Factor]]:
+        """Return steps between observed values, each less the straight line through it."""
+        score = np.sort(self.x[j, self.known[j]])
+        lower = np.unique(score[(np.arange(1, STEPS + 1) * len(score)) // (STEPS + 1)])
+        lower = lower[lower < score[-1]]
+        steps = []
+        for below in np.searchsorted(score, lower, "right"):
+            cut, above = score[below - 1 : below + 1].mean(), np.arange(len(score)) >= below
+            slope, level = np.polyfit(score, above, 1)
+            sd = max((above - level - slope * score).std(), 0.05)
+            steps.append((Factor(j, cut, -slope / sd, 1 / sd, -level / sd), Factor(j, level=1)))
+        return steps
+
+    def _feature(self, first: Factor, second: Factor) -> tuple[Float[np.ndarray, " row"], float]:
+        """Return a centred product, with 0 where it is unknown, and its centre."""
+        known = self.known[first.entry] & self.known[second.entry]
+        product = _value(first, self.x) * _value(second, self.x)
+        centre = float(product[known].mean()) if known.any() else 0.0
+        return known * (product - centre), centre
+
+
+def _staircase(tops: Float[np.ndarray, " cell"]) -> Float[np.ndarray, "2 stair"]:
+    """Return equal stairs up a column's few levels, given its cells' upper ends; or else zeros."""
+    cuts, level = np.unique(tops, return_inverse=True)
+    stairs = np.zeros((2, STAIRS), np.float32)
+    if 1 < len(cuts) <= STAIRS:
+        stairs[0, 1 : len(cuts)] = cuts[:-1]
+        stairs[1, : len(cuts)] = np.r_[-level.mean(), np.ones(len(cuts) - 1)] / max(
+            level.std(), 0.1
+        )
+    return stairs
+
+
+def _value(factor: Factor, x: Matrix) -> Float[np.ndarray, " row"]:
+    own = x[factor.entry]
+    return factor.level + factor.slope * own + factor.jump * (own > factor.cut)
+
+
+def _logistic_residual(
+    x: Float[np.ndarray, " row"], residual: Float[np.ndarray, " row"]
+) -> Float[np.ndarray, " row"]:
+    """Bend the linear fit of a yes-or-no entry, or its link would pass for squares and products."""
+    design, beta = np.stack([np.ones_like(x), x - residual]), np.zeros(2)
+    for _ in range(8):
+        chance = expit(beta @ design)
+        information = design * chance * (1 - chance) @ design.T + np.eye(2)
+        beta += np.linalg.solve(information, design @ ((x > 0) - chance) - beta)
+    return (((x > 0) - expit(beta @ design)) * np.ptp(x)).astype(np.float32)
+
+
+def _residuals(
+    x: Matrix,
+    known: Bool[np.ndarray, "latent row"],
+    column: Int[np.ndarray, " latent"],
+    group: Int[np.ndarray, "grouping row"],
+) -> Matrix:
+    """Regress each entry on the other columns, within groups. Gaps take their fitted values."""
+    x = x.copy()
+    for member in group:
+        for row, seen in zip(x, known & (member >= 0), strict=True):
+            count = np.bincount(member[seen], minlength=member.max() + 1)
+            row[seen] -= (np.bincount(member[seen], row[seen], len(count)) / count.clip(1))[
+                member[seen]
+            ]
+    doubt = np.zeros(len(x))
+    for _ in range(8):
+        covariance = x @ x.T / x.shape[1] + np.diag(doubt + 1e-3)
+        precision = np.linalg.inv(covariance).astype(np.float32)
+        doubt = (~known).mean(1) / precision.diagonal()
+        for j, gap in enumerate(~known):
+            x[j] -= gap * (precision[j] @ x) / precision[j, j]
+    residual = precision @ x
+    for j in np.unique(column):
+        own = column == j
+        residual[own] = np.linalg.solve(precision[np.ix_(own, own)], residual[own])
+    return known * residual
