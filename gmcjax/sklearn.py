@@ -70,6 +70,7 @@ class GMCImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         encoded = schema.encode(table, unseen="gap")
         numbers = np.zeros_like(encoded.low)
         if (rows := (encoded.low < encoded.high).any(1)).any():
+            rows |= bool(self.fit_.entities)  # An entity's complete rows tell its fixed values.
             tables = self.fit_.impute(table[rows], m=self.draws, unseen="gap").stream()
             numbers[rows] = _typical(schema, tables)
         filled = schema.complete(table, numbers)

@@ -162,7 +162,7 @@ def encode_new_rows(fit: GMCResult, table: pd.DataFrame, unseen: str) -> Encoded
         refuse_unobserved_levels(schema, encoding, encoded.low, encoded.high)
     else:
         mark_new_groups(schema, encoding, table, encoded.low, encoded.high)
-    fitted = table if fit._training is None else fit._training.table
+    fitted = None if fit._training is None else fit._training.table
     return Encoded(
         *with_keys(encoding, schema, fitted, table, encoded.low, encoded.high), encoded.wanted
     )

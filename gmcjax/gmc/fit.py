@@ -93,10 +93,9 @@ class GMCFit(GMCResult):
             adapter.warn_of_unfilled_labels(self.schema, new_rows)
             table, drawn = new_rows.copy(), None
         encoding, known = self._posterior.encoding, None
-        has_fixed = any(grouping.fixed for grouping in encoding.groupings)
-        if drawn is None or has_fixed:
+        if drawn is None or encoding.fixed:
             low, high, wanted = adapter.encode_new_rows(self, table, unseen)
-            known = np.where(low == high, low, np.nan) if has_fixed else None
+            known = np.where(low == high, low, np.nan) if encoding.fixed else None
         if drawn is None:
             low, high = encoding.with_shared(low, high)
             size, what = 8 * m * int(wanted.sum()), f"{m:,} completed tables"

@@ -42,7 +42,7 @@ def to_saved(fit: GMCResult, training: Training | None = None) -> Saved:
         "corners": [own.shape[1] for own in corners],
         "goes_on": [c.goes_on if isinstance(c, Margin) else None for c in columns],
         "groupings": [own.column for own in encoding.groupings],
-        "fixed": [own.fixed for own in encoding.groupings],
+        "fixed": list(encoding.fixed.items()),
         "keys": encoding.keys,
         "stuck": list(fit._stuck),
         "notes": list(fit.diagnose().notes),
@@ -71,11 +71,7 @@ def from_saved(kind: type[Fit], saved: Saved) -> Fit:
             corners, settings["goes_on"], map(scale_of, schema.modelled), strict=True
         )
     )
-    fixed = settings.get("fixed", [()] * len(settings["groupings"]))
-    groupings = tuple(
-        Grouping(j, margins[f"groups_{j}"], tuple(own))
-        for j, own in zip(settings["groupings"], fixed, strict=True)
-    )
+    groupings = tuple(Grouping(j, margins[f"groups_{j}"]) for j in settings["groupings"])
     parameters = quantities.to_parameters(groups["parameters"].values)
     sharing, panel = settings.get("sharing"), settings.get("panel")  # Format 1 has neither.
     sharing, panel = (
@@ -83,7 +79,14 @@ def from_saved(kind: type[Fit], saved: Saved) -> Fit:
         panel and Panel(panel[0], panel[1], np.array(panel[2]), panel[3], np.array(panel[4])),
     )
     posterior = Posterior(
-        Encoding(tuple(columns), groupings, tuple(settings.get("keys", ()))), parameters, panel
+        Encoding(
+            tuple(columns),
+            groupings,
+            tuple(settings.get("keys", ())),
+            dict(settings.get("fixed", ())),
+        ),
+        parameters,
+        panel,
     )
     training, seed, sweeps, stuck = None, settings["seed"], settings["sweeps"], settings["stuck"]
     if "table" in saved.groups:

@@ -8,6 +8,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import gmcjax as gx
+from gmcjax.gmc.model.encoding import Encoding
 from gmcjax.gmc.model.options import Options
 from gmcjax.gmc.run.preparing import prepare
 from gmcjax.tables.infer.schema import infer_schema
@@ -83,6 +84,28 @@ def test_new_patients_are_in_doubt_and_have_one_value_of_a_fixed_column(fit, who
     assert all((table.groupby("patient_id").smoker.nunique() == 1).all() for table in tables)
 
 
+def test_a_shareable_fit_gives_one_value_by_the_rows_own_keys(fit, holes, tmp_path):
+    fit.save(tmp_path / "fit.nc")
+    filled = gx.load(tmp_path / "fit.nc").impute(holes.iloc[:, ::-1], m=1)[0]
+    assert (filled.groupby("patient_id").smoker.nunique() == 1).all()
+
+
+def test_a_fit_with_two_groupings_and_slopes_is_saved_whole(holes, tmp_path):
+    site = pd.factorize(holes.patient_id)[0] % 15
+    table = holes.assign(site=[f"s{k}" for k in site])
+    fit = gx.fit_gmc(table, seed=0, sweeps=4, chains=1, components=2)
+    fit.save(tmp_path / "fit.nc", rows=True)
+    assert len(fit.groupings) == 2 and "random slope" in fit.terms.kind.tolist()
+    assert gx.load(tmp_path / "fit.nc").simulate(50, seed=0).equals(fit.simulate(50, seed=0))
+
+
+def test_a_cell_without_a_value_gives_none_to_its_group():
+    encoding, nan = Encoding((), (), fixed={0: [1]}), np.nan
+    known = np.array([[0, nan], [0, nan], [0, nan], [1, nan], [1, 7]])
+    drawn = np.array([[nan, nan], [nan, 3], [nan, 4], [nan, 5], [nan, nan]])
+    assert encoding.shared(known, drawn)[:, 1].tolist() == [3, 3, 3, 7, 7]
+
+
 def test_synthetic_people_are_new_and_have_each_visit_once(fit, whole):
     fake = fit.simulate(3000, seed=0)
     assert list(fake) == list(whole) and not fake.patient_id.isin(whole.patient_id).any()
@@ -122,7 +145,7 @@ def ready(table, **options):
 )
 def test_stating_the_groups_or_the_time_gives_the_model_that_is_found(holes, options):
     stated, found = ready(holes, **options), ready(holes)
-    assert stated.encoding.groupings[0].fixed == found.encoding.groupings[0].fixed != ()
+    assert stated.encoding.fixed == found.encoding.fixed != {}
     np.testing.assert_equal(stated.cells, found.cells)
     np.testing.assert_equal(stated.layer, found.layer)
 

@@ -127,7 +127,7 @@ def headline(every: Draws, r_hat: Mapping[str, float]) -> Draws:
 
 def _of_grouping(c: int, slopes: bool = True) -> dict[str, tuple[str, ...]]:
     group, context = f"group_{c}", f"group_{c - 1}" if c > 1 else "component"
-    each = ("effect", "effect_2") if slopes else ("latent", "latent_2")
+    each = ("latent_or_slope", "latent_or_slope_2") if slopes else ("latent", "latent_2")
     return {
         f"effect_{c}": (group, "latent"),
         f"effect_centre_{c}": each[:1],

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from gmcjax.gmc.gibbs import hierarchy
@@ -18,6 +18,7 @@ from gmcjax.gmc.model.density import ComponentLaws, Labels, Latent
 from gmcjax.gmc.model.state import FAR, Groups, Rows
 from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.gather import look_up
+from gmcjax.numerics.linalg import draw_normal, with_jitter
 from gmcjax.numerics.noise import Noise
 from gmcjax.numerics.stirling import lgamma
 
@@ -97,6 +98,24 @@ def draw_effects(
     pull += (spread.centre - old) @ spread.precision
     new = old + hierarchy.draw_moves(noise, precision + spread.precision, pull)
     return now._replace(effect=new[:, :d], spread=spread, slope=slopes and new[:, d:])
+
+
+def redraw_unseen(noise: Noise, unseen: Bool[Array, "group latent"], now: Groups) -> Groups:
+    """Draw the effects that no cell bears on from their law, given the group's other effects.
+
+    The rows keep their u, so their gaps move along. Given those gaps, an effect would never move
+    in a column that hardly varies within a group.
+    """
+    d = unseen.shape[1]
+    normal, precision = noise.normal(*unseen.shape), now.spread.precision
+
+    def move() -> Float[Array, "group latent"]:
+        both = now.effect if now.slope is None else jnp.hstack([now.effect, now.slope])
+        pull = unseen * ((now.spread.centre - both) @ precision[:, :d])
+        among = jnp.where(unseen[:, None] & unseen[..., None], precision[:d, :d], np.eye(d))
+        return unseen * draw_normal(with_jitter(among), pull, normal)
+
+    return now._replace(effect=now.effect + lax.cond(unseen.any(), move, lambda: 0 * normal))
 
 
 def draw_chances(noise: Noise, count: Float[Array, "context group"], now: Groups) -> Groups:

@@ -235,12 +235,20 @@ def draw_groupings(noise: Noise, state: State, blocks: Blocks, laws: ComponentLa
             rows.u, rows.label, context, rows.group[c], cells.present, old, laws
         )
 
+    def cells_seen(c: int, old: Groups, cells: Cells, rows: Rows) -> Float[Array, "group latent"]:
+        return jax.ops.segment_sum((~cells.gaps).T.astype(float), rows.group[c], len(old.effect))
+
     for c, old in enumerate(now.groupings):
         sums = blocks.sum(partial(in_block, c, old), rows)
         slopes = None if old.slope is None else blocks.sum(partial(of_slopes, c, old), rows, x)
         new = groups.draw_effects(noise, sums, old, laws, slopes)
         moves = look_up(barrier(new.effect - old.effect), rows.group[:, c])
         rows = rows._replace(u=rows.u - moves.mT)
+        seen = blocks.sum(partial(cells_seen, c, old), rows)
+        unseen = (seen == 0) & (sums.rows.sum(0) > 0)[:, None]
+        if now.terms is not None:
+            unseen &= ~terms.feeding(now.terms, now.varying)
+        new = groups.redraw_unseen(noise, unseen, new)
         drawn.append(groups.draw_chances(noise, sums.in_context, new))
         if slopes is not None:
             so_far = (*drawn, *now.groupings[c + 1 :])

@@ -1,7 +1,7 @@
 """From a table's intervals to the sampler's cells, and from latent values back to numbers."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -32,7 +32,6 @@ class Grouping(NamedTuple):
 
     column: int
     values: Float[np.ndarray, " group"]
-    fixed: tuple[int, ...] = ()  # The columns that have one value for each group.
 
     def find(self, low: Matrix, high: Matrix) -> Int[np.ndarray, " row"]:
         """Return each row's group, or -1."""
@@ -51,9 +50,11 @@ class Encoding:
 
     columns: tuple[Margin | Choice, ...]
     groupings: tuple[Grouping, ...]
-    # Identifiers that are groupings, by their places in the schema. Their codes follow the
+    # The identifiers in use, by their places in the schema. Their codes follow the
     # modelled columns in a table's intervals, and are never decoded.
     keys: tuple[int, ...] = ()
+    # By an entity's key, the most numerous first: the columns that have one value for each.
+    fixed: Mapping[int, Sequence[int]] = field(default_factory=dict)
 
     @classmethod
     def learn(
@@ -136,21 +137,22 @@ class Encoding:
         A group takes an observed value if it has one, and otherwise that of its first row.
         """
         numbers = np.where(np.isnan(known), drawn, known)
-        for grouping in sorted(self.groupings, key=lambda own: -len(own.values)):
-            key, is_drawn = numbers[:, grouping.column], np.isnan(known[:, grouping.column])
-            rows = np.flatnonzero(
-                np.isfinite(key) & ((key != NEW) | (grouping.column in self.margins))
-            )
-            for j in grouping.fixed:
-                gaps = np.isnan(known[rows, j])
-                order = rows[np.lexsort((is_drawn[rows], gaps, key[rows]))]
-                source = order[np.searchsorted(key[order], key[rows[gaps]])]
-                numbers[rows[gaps], j] = numbers[source, j]
+        for column, fixed in self.fixed.items():
+            key, is_drawn = numbers[:, column], np.isnan(known[:, column])
+            named = np.isfinite(key) & ((key != NEW) | (column in self.margins))
+            for j in fixed:
+                # A censored cell that is not filled has no value to give.
+                gaps, empty = np.isnan(known[named, j]), np.isnan(numbers[named, j])
+                order = np.flatnonzero(named)[
+                    np.lexsort((is_drawn[named], gaps, empty, key[named]))
+                ]
+                rows = np.flatnonzero(named)[gaps]
+                numbers[rows, j] = numbers[order[np.searchsorted(key[order], key[rows])], j]
         return numbers
 
     def with_shared(self, low: Matrix, high: Matrix) -> tuple[Matrix, Matrix]:
         """Return the intervals, with a group's observed value in its other rows' gaps."""
-        if not any(grouping.fixed for grouping in self.groupings):
+        if not self.fixed:
             return low, high
         known = np.where(low == high, low, np.nan)
         numbers = self.shared(known, known)

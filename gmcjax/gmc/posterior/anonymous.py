@@ -52,12 +52,7 @@ def anonymous_posterior(
     """
     old, places = posterior.encoding, {j: place for place, j in enumerate(columns)}
     public = [own for own, hidden in zip(old.groupings, private, strict=True) if not hidden]
-    groupings = tuple(
-        own._replace(
-            column=places[own.column], fixed=tuple(places[j] for j in own.fixed if j in places)
-        )
-        for own in public
-    )
+    groupings = tuple(own._replace(column=places[own.column]) for own in public)
     entries = np.flatnonzero(np.isin(old.owner, list(columns)))
     counts = {}
     for c, own in enumerate(posterior.parameters.groupings):

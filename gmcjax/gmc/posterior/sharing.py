@@ -146,6 +146,15 @@ def anonymise(
     posterior = anonymous_posterior(
         posterior, kept, structure.private, numbers_of, group, occupancy
     )
+    # Later rows still get one value for each entity, going by their own keys.
+    columns_before, after = [*modelled, *encoding.keys], shared.positions
+    keys = tuple(columns_before[k] for k in encoding.fixed if columns_before[k] not in after)
+    places = {j: place for place, j in enumerate([*after, *keys])}
+    ties = {
+        places[columns_before[key]]: [places[modelled[k]] for k in own if k in kept]
+        for key, own in encoding.fixed.items()
+    }
+    posterior = replace(posterior, encoding=replace(posterior.encoding, keys=keys, fixed=ties))
     sharing, key = Sharing(structure.names(schema)), entities[0].key[0] if entities else -1
     if key in hidden and (key in modelled or schema.columns[key].inferred):
         finest = entities[0]

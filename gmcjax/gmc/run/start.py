@@ -126,6 +126,7 @@ def _take_off_effects(
         misfit = np.vstack([x[:, rows], x[:, rows] ** 2, seen[:, rows]]).T @ terms
         logit = log_chance[context[rows]] - misfit / 2
         group[rows] = (logit + rng.gumbel(size=logit.shape)).argmax(1)
+    effect += (count == 0) * listed * rng.normal(size=effect.shape) * np.sqrt(between)[:, None]
     u -= seen * effect.astype(np.float32)[:, group]
     log_share = np.where(listed, np.log(share * listed.sum()), -FAR)
     spread = Spread(np.zeros(len(u)), np.diag(1 / between))

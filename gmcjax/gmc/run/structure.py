@@ -41,38 +41,31 @@ def find_structure(
                 f"groups names {labels[j]!r}, which has {size:,} distinct values. "
                 f"Name a column that has from 2 to {MOST_GROUPS:,}."
             )
-    keys = (
-        stated
-        if options.entities is None
-        else [*map(labels.index, options.entities), *(stated or ())]
+    named = None if options.entities is None else [*map(labels.index, options.entities)]
+    # A column that the spec ignores is not used, unless an option names it.
+    unused = {j for j, c in enumerate(schema.columns) if c.kind == "ignore" and not c.inferred}
+    found = find_entities(variables, named or None)
+    found = [e for e in found if named or (e.labelled and e.key[0] not in unused)]
+    found += find_entities(
+        variables, [j for j in stated or () if all(e.key[0] != j for e in found)]
     )
-    entities = [
-        entity
-        for entity in find_entities(variables, keys or None)
-        if (entity.labelled or keys)
-        and entity.size > 1
-        and variables[entity.key[0]].levels <= MOST_GROUPS
-        and (stated or entity.key[0] in modelled or schema.columns[entity.key[0]].inferred)
-    ]
+    entities = sorted((e for e in found if e.size > 1), key=lambda e: -e.number)
+    keys = [entity.key[0] for entity in entities]
     if stated is None:
         # An entity's own effects make those of its birth date or its age needless.
         covered = {j for entity in entities for j in (*entity.personal, *entity.traits)}
         others = (j for j in grouped if j not in covered or not variables[j].ordered)
-        grouped = [*dict.fromkeys([*(entity.key[0] for entity in entities), *others])][
-            :MOST_GROUPINGS
-        ]
-    hidden = tuple(j for j in grouped if j not in modelled)
+        small = (j for j in keys if variables[j].levels <= MOST_GROUPS)
+        grouped = [*dict.fromkeys([*small, *others])][:MOST_GROUPINGS]
+    hidden = tuple(j for j in dict.fromkeys([*grouped, *keys]) if j not in modelled)
     encoding, places = replace(encoding, keys=hidden), [*modelled, *hidden]
     low, high = with_keys(encoding, schema, table, table, low, high)
     encoding = encoding.grouped_by(low, high, [places.index(j) for j in grouped])
-    fixed = {places.index(e.key[0]): _fixed(e, schema) for e in entities if e.key[0] in grouped}
-    groupings = tuple(own._replace(fixed=fixed.get(own.column, ())) for own in encoding.groupings)
+    fixed = {places.index(e.key[0]): own for e in entities if (own := _fixed(e, schema))}
     time = None if options.time is None else labels.index(options.time)
     if time is None and entities:
         time = time_column(schema, entities[0])
-    return Structure(
-        replace(encoding, groupings=groupings), None if time is None else modelled.index(time)
-    )
+    return Structure(replace(encoding, fixed=fixed), None if time is None else modelled.index(time))
 
 
 def check_names(schema: Schema, options: Options) -> None:
@@ -92,9 +85,14 @@ def check_names(schema: Schema, options: Options) -> None:
 
 
 def with_keys(
-    encoding: Encoding, schema: Schema, fitted: Table, table: Table, low: Matrix, high: Matrix
+    encoding: Encoding,
+    schema: Schema,
+    fitted: Table | None,
+    table: Table,
+    low: Matrix,
+    high: Matrix,
 ) -> tuple[Matrix, Matrix]:
-    """Return a table's intervals, followed by those of the identifiers that are groupings."""
+    """Return a table's intervals, followed by those of the identifiers in use."""
     if not encoding.keys:
         return low, high
     codes = np.column_stack([key_codes(schema, j, fitted, table) for j in encoding.keys])

@@ -35,15 +35,17 @@ def variables_of(
     return variables
 
 
-def key_codes(schema: Schema, j: int, fitted: pd.DataFrame, table: pd.DataFrame) -> np.ndarray:
+def key_codes(
+    schema: Schema, j: int, fitted: pd.DataFrame | None, table: pd.DataFrame
+) -> np.ndarray:
     """Number a table's keys as the fitted ones are, and new ones after those. A gap is -1."""
-    name, own = schema.columns[j].name, fitted.iloc[:, j]
     if table is fitted:
-        return text_codes(own)
-    if name not in table:
+        return text_codes(table.iloc[:, j])
+    if (name := schema.columns[j].name) not in table:
         return np.full(len(table), -1)
     cells = table.loc[:, table.columns.isin([name])].iloc[:, 0]
-    return text_codes(pd.concat([own.astype(object), cells.astype(object)]))[len(own) :]
+    known = cells[:0] if fitted is None else fitted.iloc[:, j]
+    return text_codes(pd.concat([known.astype(object), cells.astype(object)]))[len(known) :]
 
 
 def time_column(schema: Schema, entity: Entity) -> int | None:
