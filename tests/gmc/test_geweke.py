@@ -14,7 +14,8 @@ from gmcjax.gmc.gibbs.blocks import Blocks
 from gmcjax.gmc.gibbs.groups import shift_of
 from gmcjax.gmc.gibbs.regrouping import log_group_prior
 from gmcjax.gmc.gibbs.relabelling import move_labels
-from gmcjax.gmc.gibbs.sweep import Model, draw_rows, sweep
+from gmcjax.gmc.gibbs.rows import Model, draw_rows
+from gmcjax.gmc.gibbs.sweep import sweep
 from gmcjax.gmc.model.state import FAR, Schedule, State
 from gmcjax.numerics.compiling import quick_jit
 from gmcjax.numerics.draws import new_key

@@ -9,7 +9,7 @@ from gmcjax.gmc.gibbs import entries
 from gmcjax.gmc.gibbs.factors import draw_factors
 from gmcjax.gmc.gibbs.labels import SLOTS, LabelUniforms, choose_gaps, draw_labels
 from gmcjax.gmc.gibbs.relabelling import move_labels
-from gmcjax.gmc.gibbs.sweep import Model, draw_rows
+from gmcjax.gmc.gibbs.rows import Model, draw_rows
 from gmcjax.gmc.model.density import component_laws, log_joint
 from gmcjax.gmc.model.latent_mixture import LatentMixture
 from gmcjax.gmc.model.state import Rows

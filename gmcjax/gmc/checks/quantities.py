@@ -1,7 +1,7 @@
 """The groups of a fit's trace. Labels, loadings and the latent scale are not identified."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, count, takewhile, zip_longest
+from itertools import chain, compress, count, takewhile, zip_longest
 from typing import Any
 
 import jax
@@ -214,12 +214,9 @@ def _of_margins(
     values = [margin.quantiles(QUARTILES) for margin in margins]
     scores = np.tile(list(map(Margin.upto, margins, values)), (len(law.weight), 1, 1))
     shares = exact.cdfs(np.arange(len(margins)), scores, COUNTED_ROWS)
-    for j, own, cdfs in zip(encoding.margins, values, shares.transpose(1, 2, 0), strict=True):
-        for value, share in zip(
-            columns[j].to_values(own),
-            cdfs[: 3 * kept[list(encoding.margins).index(j)]],
-            strict=False,
-        ):
+    each = zip(encoding.margins, values, shares.transpose(1, 2, 0), strict=True)
+    for j, own, cdfs in compress(each, kept):
+        for value, share in zip(columns[j].to_values(own), cdfs, strict=True):
             text = f"{value:.8g}" if isinstance(value, float) else value
             yield "margin_cdf", f"{columns[j].label} <= {text}", share
     if kept.sum() > 1 and not encoding.groupings:

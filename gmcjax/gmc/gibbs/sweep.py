@@ -1,12 +1,11 @@
 """One sweep of the Gibbs sampler. Rows meet the parameters only through sums over blocks."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
 from gmcjax.gmc.gibbs import entries, groups, hierarchy, regrouping, warps
@@ -22,16 +21,14 @@ from gmcjax.gmc.gibbs.components import (
 from gmcjax.gmc.gibbs.covariance_prior import draw_scale, draw_scale_df, draw_sizes
 from gmcjax.gmc.gibbs.factors import (
     RegressionSums,
-    draw_factors,
     draw_regression,
     draw_shrinkage,
     sum_regression,
 )
-from gmcjax.gmc.gibbs.labels import LabelUniforms, draw_labels
-from gmcjax.gmc.gibbs.relabelling import move_labels
+from gmcjax.gmc.gibbs.rows import Model, draw_rows, effects_of
 from gmcjax.gmc.gibbs.sticks import draw_order, draw_sticks
 from gmcjax.gmc.model import terms
-from gmcjax.gmc.model.density import ComponentLaws, component_laws, log_joint
+from gmcjax.gmc.model.density import ComponentLaws, component_laws
 from gmcjax.gmc.model.state import (
     FAR,
     Cells,
@@ -55,22 +52,6 @@ from gmcjax.numerics.noise import Noise, with_noise
 # Terms wait for this share of the early sweeps. Let in at once, they take over shapes that the
 # mixture fits better.
 WAIT = 0.6
-
-
-class Model(NamedTuple):
-    """The parameters, in the forms that the steps for rows use."""
-
-    parameters: Parameters
-    laws: ComponentLaws
-    given: entries.Conditional
-    proposals: tuple[regrouping.GroupProposal, ...]
-
-    @classmethod
-    def of(cls, parameters: Parameters) -> "Model":
-        laws = component_laws(parameters)
-        return cls(
-            parameters, laws, entries.conditionals(laws), regrouping.proposals_of(parameters)
-        )
 
 
 def sweep(
@@ -104,75 +85,6 @@ def sweep(
     with jax.default_matmul_precision("highest"):
         drawn, model = with_noise(substream(key, turn), draw_parameters)
         return drawn._replace(rows=blocks.map(in_block, drawn.rows, blocks.numbers))
-
-
-def draw_rows(
-    key: Key, turn: Int[Array, ""], rows: Rows, cells: Cells, model: Model, moved: ArrayLike = 8
-) -> Rows:
-    """Update one block of rows, given the parameters.
-
-    The two steps for labels take turns, and so share their random numbers. The layer's parents
-    take turns too: so many are `moved`.
-    """
-    parameters, laws, proposals, n = model.parameters, model.laws, model.proposals, len(rows.label)
-    layer = parameters.terms
-    for_entries, for_labels, for_factors, for_groups, for_parents = with_noise(
-        key,
-        lambda noise: (
-            noise.uniform(*rows.u.shape),
-            LabelUniforms.draw(noise, n),
-            noise.uniform(*rows.eta.shape),
-            proposals and regrouping.GroupUniforms.draw(noise, len(rows.group), n),
-            noise.uniform(len(rows.u) * (layer is not None), n),
-        ),
-    )
-    effects, parents, free = _effects(parameters, rows), None, cells.gaps
-    if layer is not None:
-        label, group, shift = rows.label, rows.group, 0 if effects is None else effects
-        feeds = terms.feeding(layer, parameters.varying)
-        parents = entries.Parents(
-            feeds,
-            jnp.argsort(
-                jnp.where(feeds, (feeds.cumsum() + turn * moved) % feeds.sum().clip(1), FAR)
-            ),
-            jnp.minimum(moved, feeds.sum()),
-            lambda u: terms.offset_at(parameters, u + shift, group),
-            lambda both: log_joint(both, jnp.tile(label, 2), laws),
-            barrier(jnp.log(for_parents)),
-        )
-        free &= ~parents.feeds[:, None]
-    u, offset = entries.draw_entries(
-        for_entries,
-        (rows.u, rows.offset),
-        effects,
-        rows.label,
-        cells,
-        model.given,
-        parameters.knots,
-        parents,
-    )
-    rows = rows._replace(u=u, offset=offset)
-    if for_groups:
-        rows = lax.cond(
-            ((cells.group < 0) & cells.present).any(),
-            lambda now: regrouping.move_groups(for_groups, now, cells, parameters, proposals, laws),
-            lambda now: now,
-            rows,
-        )
-    log_prior = regrouping.log_group_prior(proposals, rows.group) if proposals else 0
-
-    def collapsed(now: Rows) -> Rows:
-        label, u = draw_labels(for_labels, now.u, free, laws, log_prior)
-        return now._replace(u=u, label=label)
-
-    def carried(now: Rows) -> Rows:
-        shift = groups.shift_of(parameters.groupings, now.group) if proposals else 0
-        return move_labels(for_labels.gaps[:2], now, shift, cells, parameters, laws, log_prior)
-
-    rows = lax.cond(turn % 2 == 0, collapsed, carried, rows)
-    if len(rows.eta):
-        rows = rows._replace(eta=draw_factors(for_factors, rows.u, rows.label, parameters))
-    return rows
 
 
 def draw_mixture(noise: Noise, state: State, blocks: Blocks, prior: Prior) -> State:
@@ -281,7 +193,7 @@ def _features(state: State, blocks: Blocks) -> Float[Array, "block slot row"]:
 
     def in_block(_: Cells, rows: Rows) -> terms.Features:
         assert parameters.terms is not None
-        effects = _effects(parameters, rows)
+        effects = effects_of(parameters, rows)
         z = rows.u if effects is None else rows.u + effects
         return terms.features(parameters.terms, z, parameters.knots)
 
@@ -294,10 +206,6 @@ def _with_offset(parameters: Parameters, rows: Rows, x: Float[Array, "block slot
     offset = jax.vmap(partial(terms.offset, parameters.terms), (0, None, 0))
     new = barrier(offset(x, parameters.slopes, rows.group))
     return rows._replace(u=rows.ungrouped - new, offset=new)
-
-
-def _effects(parameters: Parameters, rows: Rows) -> Float[Array, "latent row"] | None:
-    return groups.shift_of(parameters.groupings, rows.group) if parameters.groupings else None
 
 
 def draw_warps(

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from gmcjax.gmc.gibbs.sweep import Model, draw_rows
+from gmcjax.gmc.gibbs.rows import Model, draw_rows
 from gmcjax.gmc.model.state import Cells, Parameters, Rows
 from gmcjax.gmc.model.terms import offset_at
 from gmcjax.gmc.posterior.particles import Block, blocks_of, run_filter

@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Float
 from scipy.special import logsumexp
 
-from gmcjax.gmc.gibbs.sweep import Model
+from gmcjax.gmc.gibbs.rows import Model
 from gmcjax.gmc.model.encoding import Matrix
 from gmcjax.gmc.model.state import Parameters
 from gmcjax.gmc.posterior.draws import Posterior

@@ -14,7 +14,7 @@ from scipy.special import ndtr
 from gmcjax.gmc.gibbs import regrouping
 from gmcjax.gmc.gibbs.groups import shift_of
 from gmcjax.gmc.gibbs.hierarchy import LEAST_VARIANCE
-from gmcjax.gmc.gibbs.sweep import Model
+from gmcjax.gmc.gibbs.rows import Model
 from gmcjax.gmc.model import terms
 from gmcjax.gmc.model.state import AnyArray, Cells, Parameters
 from gmcjax.gmc.model.warp import GRID, rewarp
