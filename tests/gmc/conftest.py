@@ -35,4 +35,4 @@ def gappy(whole):
 
 @pytest.fixture(scope="session")
 def fit(gappy):
-    return gx.fit_gmc(gappy, seed=0, sweeps=800, keep_labels=True)
+    return gx.fit_gmc(gappy, seed=0, sweeps=800, keep_labels=True, terms=False)

@@ -228,3 +228,12 @@ def test_a_slope_that_differs_by_school_is_shortlisted_and_an_even_one_is_not():
     layer = prepare(infer_schema(table), table, Options(), seed=0).layer
     assert layer.varying == 1 and layer.terms.target[0] == 2
     assert layer.terms.parent[layer.terms.factor[0, 0]] == 0
+
+
+def test_a_column_that_follows_a_target_inherits_its_term():
+    x, w, a, b = np.random.default_rng(0).normal(size=(4, 600))
+    y = x**2 + w + 0.7 * a
+    table = pd.DataFrame({"x": x, "w": w, "y": y, "later": y + 2 * b})
+    terms = prepare(infer_schema(table), table, Options(), seed=0).layer.terms
+    squares = (terms.parent[terms.factor] == 0).all(0) & (terms.basis[1] == 1).all(0)
+    assert terms.target[squares][:2].tolist() == [2, 3] and terms.log_odds[1] == 0

@@ -9,6 +9,7 @@ from scipy.special import expit, ndtr, ndtri
 from gmcjax.gmc.model.state import FAR, Cells
 from gmcjax.gmc.model.terms import values
 
+HEIR_EVIDENCE = 2.0  # Standard errors.
 STAIRS = 12  # The most levels through which a column acts by its level.
 MOST_FOUND = 6  # Terms of one target.
 LEAST_ODDS = 0.2  # Of its posterior, as the screen reckons it.
@@ -35,6 +36,7 @@ class Term(NamedTuple):
     first: Factor
     second: Factor
     centre: float = 0.0
+    inherited: bool = False  # From another target, which this one follows.
 
 
 class Candidates:
@@ -80,6 +82,8 @@ class Candidates:
         squares = self.x**2, self._curve_squares
         count = np.r_[(self.known * seen @ self.known.T)[a, b], (self.known @ seen)[entry]]
         others = (self.column[[np.r_[a, entry], np.r_[b, entry]]] != self.column[target]).all(0)
+        if not self.known.all():  # A term that touches no gap could only displace components.
+            others &= count < len(seen)
         prior = log_odds - is_step * np.log(STEPS) - np.log1p(count / 4) / 2
         prior = np.where(others & (count >= FEWEST_ROWS), prior, -np.inf)
         size, found = totals(seen, *squares), list[tuple[float, Term]]()
@@ -101,6 +105,24 @@ class Candidates:
             residual -= feature @ residual / (feature @ feature) * feature
             found.append((odds[best], Term(target, first, second, centre)))
         return found
+
+    def heirs(self, term: Term) -> list[Term]:
+        """Return the same term for the other entries that show it, the clearest first.
+
+        Entries are correlated through u, which leaves a target's terms out. So what depends on the
+        target itself needs them too, and the search, which holds the target fixed, cannot see that.
+        """
+        parents = [term.first.entry, term.second.entry]
+        feature, found = self._feature(term.first, term.second)[0], []
+        for j in np.flatnonzero(~np.isin(self.column, self.column[[*parents, term.target]])):
+            rows = self.known[[j, *parents]].all(0)
+            design = np.c_[np.ones(rows.sum()), self.x[parents][:, rows].T]
+            both = np.c_[self.x[j, rows], feature[rows]]
+            y, x = (both - design @ np.linalg.lstsq(design, both)[0]).T
+            share = (x @ y) ** 2 / max((x @ x) * (y @ y), 1e-9)
+            if share > max(LEAST_SHARE, HEIR_EVIDENCE**2 / rows.sum().clip(1)):
+                found.append((share, term._replace(target=int(j), inherited=True)))
+        return [heir for _, heir in sorted(found, reverse=True)]
 
     def random_slopes(self, group: Int[np.ndarray, " row"], time: int | None) -> list[Term]:
         """Return the slopes that differ between groups by more than chance, the clearest first."""

@@ -39,8 +39,7 @@ def screen(cells: Cells, grouping: int | None, time: int | None) -> Layer | None
     chosen = _Shortlist(table.column)
     if grouping is not None:
         for term in table.random_slopes(cells.group[grouping, some], time):
-            if len(chosen.terms) < VARYING and chosen.allows(term):
-                chosen.terms.append(term)
+            chosen.take(term, VARYING)
     varying = len(chosen.terms)
     log_odds = SPARSITY * np.log(EVEN_ODDS / max(d * (d - 1) * (d + 2) / 2, 3 * EVEN_ODDS))
     # Terms that set the same columns in the other direction are rivals, and the best one blocks
@@ -50,8 +49,9 @@ def screen(cells: Cells, grouping: int | None, time: int | None) -> Layer | None
     ranked = [(gain, term) for terms in found for gain, term in terms]
     first = [term for gain, term in ranked if gain > ranked[0][0] / 10 and gain > 0]
     for term in first + [term for _, term in sorted(ranked, reverse=True) if term not in first]:
-        if len(chosen.terms) < SLOTS and chosen.allows(term):
-            chosen.terms.append(term)
+        if chosen.take(term, SLOTS) and term in first:
+            for heir in table.heirs(term):
+                chosen.take(heir, SLOTS)
     if not chosen.terms:
         return None
     return Layer(
@@ -62,6 +62,13 @@ def screen(cells: Cells, grouping: int | None, time: int | None) -> Layer | None
 class _Shortlist:
     def __init__(self, column: Int[np.ndarray, " latent"]) -> None:
         self.column, self.terms = column, list[Term]()
+
+    def take(self, term: Term, most: int) -> bool:
+        """Add a term if it is new and there is room for it."""
+        is_new = all(term[:3] != other[:3] for other in self.terms)
+        if taken := is_new and len(self.terms) < most and self.allows(term):
+            self.terms.append(term)
+        return taken
 
     def allows(self, term: Term) -> bool:
         """No column may be both a parent and a target, and the parents' entries are few."""
@@ -81,6 +88,7 @@ class _Shortlist:
         parent = np.resize(parents, PARENTS)
         entry = np.arange(len(self.column))
         is_step = np.array([t.second.level == 1 and t.first.jump != 0 for t in slots])
+        odds = log_odds - is_step * np.log(STEPS)
         free = (varying <= np.arange(SLOTS)) & (np.arange(SLOTS) < len(self.terms))
         return Terms(
             target=np.array([t.target for t in slots], np.int32),
@@ -92,7 +100,9 @@ class _Shortlist:
                 2, 0, 1
             ),
             centre=np.array([t.centre for t in slots], np.float32),
-            log_odds=np.where(free, log_odds - is_step * np.log(STEPS), -FAR).astype(np.float32),
+            log_odds=np.where(free, odds * [not t.inherited for t in slots], -FAR).astype(
+                np.float32
+            ),
             coefficient=np.zeros(SLOTS, np.float32),
         )
 
