@@ -82,8 +82,6 @@ class Candidates:
         squares = self.x**2, self._curve_squares
         count = np.r_[(self.known * seen @ self.known.T)[a, b], (self.known @ seen)[entry]]
         others = (self.column[[np.r_[a, entry], np.r_[b, entry]]] != self.column[target]).all(0)
-        if not self.known.all():  # A term that touches no gap could only displace components.
-            others &= count < len(seen)
         prior = log_odds - is_step * np.log(STEPS) - np.log1p(count / 4) / 2
         prior = np.where(others & (count >= FEWEST_ROWS), prior, -np.inf)
         size, found = totals(seen, *squares), list[tuple[float, Term]]()
