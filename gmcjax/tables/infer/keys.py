@@ -39,7 +39,7 @@ def key_codes(
     schema: Schema, j: int, fitted: pd.DataFrame | None, table: pd.DataFrame
 ) -> np.ndarray:
     """Number a table's keys as the fitted ones are, and new ones after those. A gap is -1."""
-    if table is fitted:
+    if fitted is not None and table is fitted:
         return text_codes(table.iloc[:, j])
     if (name := schema.columns[j].name) not in table:
         return np.full(len(table), -1)
