@@ -77,7 +77,9 @@ def test_chunks_of_any_size_make_up_the_same_rows(fit, monkeypatch):
         assert_frame_equal(pd.concat(chunks), whole, check_exact=True)
 
 
-def test_a_table_of_a_slightly_different_length_compiles_nothing(fit, gappy, caplog):
+def test_a_table_of_a_slightly_different_length_compiles_nothing(gappy, caplog):
+    gx.impute(gappy, m=2, **QUICK).long()
+    caplog.clear()
     with jax.log_compiles():
         gx.impute(gappy.head(480), m=2, **QUICK).long()
     assert not caplog.records
