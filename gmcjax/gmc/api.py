@@ -7,7 +7,13 @@ from typing import Any, Literal, Unpack
 from gmcjax.arguments import resolve_seed, whole_number
 from gmcjax.gmc.checks.stopping import run_to_convergence
 from gmcjax.gmc.fit import GMCFit
-from gmcjax.gmc.model.options import Hyperparameters, ModelOptions, Options
+from gmcjax.gmc.model.options import (
+    CHAINS,
+    MOST_OWN_CHAINS,
+    Hyperparameters,
+    ModelOptions,
+    Options,
+)
 from gmcjax.gmc.run.preparing import Devices, prepare
 from gmcjax.inference.imputations import MOST_TABLES, Imputations
 from gmcjax.parallel import WorkerPool
@@ -71,11 +77,12 @@ def fit_gmc(
             but not under the published prior or with one component.
         entities: The columns that name people or the like, who are kept out of synthetic rows and
             saved fits. By default they are found.
-        chains: 4 by default.
-        draws: How many each chain keeps: 100 by default.
+        chains: 10 by default. `impute` runs one for each of its tables, up to 50.
+        draws: How many each chain keeps. By default 400 in all, and from 16 to 100 of each.
         sweeps: A fixed length for each chain. By default the run goes on until it converges.
         warmup: The part of `sweeps` that is discarded: half by default.
-        budget: The nominal CPU seconds up to which an unconverged run grows, before it warns.
+        budget: The nominal CPU seconds up to which an unconverged run grows, before it warns:
+            3,600 by default.
         keep_labels: Whether the trace keeps each row's component.
         devices: JAX devices that share out the rows, such as `jax.devices()`.
         progress: Whether to show a bar. By default, in terminals and notebooks.
@@ -122,7 +129,9 @@ def impute(
 
     Args:
         table, spec, seed, **options: As for `fit_gmc`.
-        m: How many completed tables.
+        m: How many completed tables. By default each of the first 50 has a chain of its own.
     """
     m = whole_number("m", m, most=MOST_TABLES)
+    if options.get("chains") is None and "chains" not in parse_learned(spec).options:
+        options["chains"] = min(max(m, CHAINS), MOST_OWN_CHAINS)
     return fit_gmc(table, spec, seed, **options).impute(m=m, progress=options.get("progress"))

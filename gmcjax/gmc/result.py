@@ -1,6 +1,6 @@
 """A fit in the sampler's own terms: its draws, its verdict and what may be shared of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -15,7 +15,6 @@ from gmcjax.gmc.model.options import Options
 from gmcjax.gmc.posterior.draws import Posterior
 from gmcjax.gmc.posterior.sharing import EntityStructure, Sharing, anonymise, without_values
 from gmcjax.gmc.run.chains import Chains
-from gmcjax.inference.diagnostics import Diagnosis
 from gmcjax.inference.results import Draws, Result
 from gmcjax.parallel import WorkerPool
 from gmcjax.tables.codec.given import Table
@@ -39,8 +38,8 @@ class GMCResult(Result):
     options: Options
     sweeps: int
     _posterior: Posterior
-    _verdict: Diagnosis
-    _stuck: Sequence[str]
+    _verdict: verdict.MixtureVerdict
+    _findings: verdict.Findings
     _training: Training | None
     _sharing: Sharing | None = None  # None until the fit has been made shareable.
 
@@ -49,9 +48,11 @@ class GMCResult(Result):
         assert chains.record is not None
         record, columns = chains.record, schema.modelled
         posterior = Posterior(chains.encoding, record.parameters)
-        every = quantities.identified(record, posterior, columns)
-        stuck = list(verdict.stuck_cells(chains, columns))
-        judged = verdict.verdict(every, chains.options, stuck, list(verdict.notes(chains, columns)))
+        every = quantities.identified(chains, posterior, columns)
+        findings = verdict.Findings(
+            list(verdict.stuck_cells(chains, columns)), [], list(verdict.notes(chains, columns))
+        )
+        judged = verdict.verdict(every, chains.options, findings)
         groups = quantities.trace_groups(every, judged, posterior, columns)
         return cls(
             groups=groups | {"clustering": quantities.clustering(record)},
@@ -61,7 +62,7 @@ class GMCResult(Result):
             sweeps=chains.done,
             _posterior=posterior,
             _verdict=judged,
-            _stuck=stuck,
+            _findings=findings,
             _training=Training(table, chains),
         )
 
@@ -83,7 +84,7 @@ class GMCResult(Result):
         """
         return self if self._sharing else self._shareable
 
-    def diagnose(self) -> Diagnosis:
+    def diagnose(self) -> verdict.MixtureVerdict:
         return self._verdict
 
     def extend(self, sweeps: int | None = None, *, progress: bool | None = None) -> Self:
@@ -115,7 +116,7 @@ class GMCResult(Result):
         rows = self.groups["clustering"].values["occupancy"]
         schema, posterior, sharing = anonymise(self.schema, self._posterior, self._structure, rows)
         every = without_values(self.groups["identified"], self._structure, self.schema)
-        judged = verdict.verdict(every, self.options, self._stuck, self._verdict.notes)
+        judged = verdict.verdict(every, self.options, self._findings)
         groups = quantities.trace_groups(every, judged, posterior, schema.modelled)
         return replace(
             self,

@@ -44,8 +44,7 @@ def to_saved(fit: GMCResult, training: Training | None = None) -> Saved:
         "groupings": [own.column for own in encoding.groupings],
         "fixed": list(encoding.fixed.items()),
         "keys": encoding.keys,
-        "stuck": list(fit._stuck),
-        "notes": list(fit.diagnose().notes),
+        **fit._findings._asdict(),
         "sharing": fit._sharing,
         "panel": panel
         and panel._replace(within=panel.within.tolist(), visits=panel.visits.tolist()),
@@ -88,7 +87,7 @@ def from_saved(kind: type[Fit], saved: Saved) -> Fit:
         parameters,
         panel,
     )
-    training, seed, sweeps, stuck = None, settings["seed"], settings["sweeps"], settings["stuck"]
+    training, seed, sweeps = None, settings["seed"], settings["sweeps"]
     if "table" in saved.groups:
         table = unpack(as_arrays(saved.groups["table"]))
         chains = replace(
@@ -98,8 +97,11 @@ def from_saved(kind: type[Fit], saved: Saved) -> Fit:
             chains, as_arrays(saved.groups["chains"]), posterior, groups["clustering"]
         )
         training = Training(table, chains)
-    judged = verdict.verdict(groups["identified"], options, stuck, settings["notes"])
-    return kind(groups, seed, schema, options, sweeps, posterior, judged, stuck, training, sharing)
+    findings = verdict.Findings(*(settings.get(name, ()) for name in verdict.Findings._fields))
+    judged = verdict.verdict(groups["identified"], options, findings)
+    return kind(
+        groups, seed, schema, options, sweeps, posterior, judged, findings, training, sharing
+    )
 
 
 def _chain_arrays(chains: Chains) -> dict[str, np.ndarray]:
@@ -110,7 +112,7 @@ def _chain_arrays(chains: Chains) -> dict[str, np.ndarray]:
     for j in chains.wanted:
         arrays[f"summaries_{j}"] = chains.record.summaries[j]
         arrays[f"fills_{j}"] = chains.record.fills[j]
-    return arrays
+    return arrays | {f"relations_{j}": own for j, own in chains.record.relations.items()}
 
 
 def _restore(
@@ -128,6 +130,11 @@ def _restore(
         posterior.parameters,
         clustering.values["occupancy"],
         clustering.values.get("label", np.zeros((count, draws, 0), np.uint8)),
-        *({j: arrays[f"{name}_{j}"] for j in chains.wanted} for name in ("summaries", "fills")),
+        {j: arrays[f"summaries_{j}"] for j in chains.wanted},
+        {  # Format 1 has none.
+            j: arrays.get(f"relations_{j}", np.full((count, draws, *own.shape), np.nan, np.float32))
+            for j, own in chains.partners.items()
+        },
+        {j: arrays[f"fills_{j}"] for j in chains.wanted},
     )
     return replace(chains, states=states, record=record)

@@ -56,19 +56,22 @@ class Diagnosis:
         return f"over {LARGEST_SHOWN}" if ratio > LARGEST_SHOWN else f"{ratio:.{decimals}f}"
 
     def __repr__(self) -> str:
-        if self.problems:
-            lines = ["Not converged.", *(f"- {p}" for p in self.problems), self.remedy]
-        else:
-            r_hat, ess = self.table["r_hat"].max(), self.table["ess"].min()
-            found = (
-                f"over {len(self.table):,} quantities, the largest R-hat is {r_hat:.3f} and the "
-                f"smallest effective sample size is {ess:.0f}"
-                if len(self.table) > 1
-                else f"the R-hat of {self.table.index[0]} is {r_hat:.3f} and its effective "
-                f"sample size is {ess:.0f}"
-            )
-            lines = [f"Converged: {found}. The results are ready to use."]
+        lines = [self._finding(), *(f"- {p}" for p in self.problems)]
+        lines += [self.remedy] if self.problems else []
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
+
+    def _finding(self) -> str:
+        if self.problems:
+            return "Not converged."
+        r_hat, ess = self.table["r_hat"].max(), self.table["ess"].min()
+        found = (
+            f"over {len(self.table):,} quantities, the largest R-hat is {r_hat:.3f} and the "
+            f"smallest effective sample size is {ess:.0f}"
+            if len(self.table) > 1
+            else f"the R-hat of {self.table.index[0]} is {r_hat:.3f} and its effective "
+            f"sample size is {ess:.0f}"
+        )
+        return f"Converged: {found}. The results are ready to use."
 
 
 def judge(

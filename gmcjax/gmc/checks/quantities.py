@@ -24,6 +24,7 @@ from gmcjax.gmc.model.state import (
     Terms,
 )
 from gmcjax.gmc.posterior.draws import Posterior
+from gmcjax.gmc.run.chains import Chains
 from gmcjax.gmc.run.record import Record
 from gmcjax.inference.diagnostics import Diagnosis
 from gmcjax.inference.results import Draws
@@ -40,6 +41,7 @@ AXES = {
     "imputed_mean": "column",
     "imputed_sd": "spread_of",
     "imputed_share": "level",
+    "imputed_correlation": "relation",
     "margin_cdf": "cut",
     "margin_share": "category",
     "rank_correlation": "pair",
@@ -79,9 +81,10 @@ WARPS = {"knots": ("ordered", "knot"), "stretch": ("ordered", "side")}
 Quantity = tuple[str, str, Float[np.ndarray, "*draw"]]
 
 
-def identified(record: Record, posterior: Posterior, columns: Sequence[Column]) -> Draws:
+def identified(chains: Chains, posterior: Posterior, columns: Sequence[Column]) -> Draws:
     """Return the quantities by which a run is judged. One that cannot vary is left out."""
-    shape, encoding = posterior.shape, posterior.encoding
+    shape, encoding, record = posterior.shape, posterior.encoding, chains.record
+    assert record is not None
     found: dict[str, dict[str, np.ndarray]] = {}
     quantities = list(_of_fills(record, encoding, columns))
     filled = sum(fills.shape[2] for fills in record.fills.values())
@@ -91,6 +94,12 @@ def identified(record: Record, posterior: Posterior, columns: Sequence[Column]) 
         quantities += _of_margins(posterior.law, encoding, columns)
     elif wanting:
         quantities += _of_levels(posterior.law, encoding, columns)
+    names = entry_names(encoding, columns)
+    for j, partners in chains.partners.items():
+        own = np.flatnonzero(encoding.owner == j)
+        for (a, b), other in np.ndenumerate(partners):
+            label = f"{names[own[a]]} ~ {names[other]}"
+            quantities.append(("imputed_correlation", label, record.relations[j][..., a, b]))
     for name, label, draws in quantities:
         if np.ptp(draws) > 0:
             found.setdefault(name, {})[label] = draws.reshape(shape).astype(float)
@@ -168,14 +177,16 @@ def to_parameters(named: Mapping[str, Any]) -> Parameters:
     )
 
 
+def entry_names(encoding: Encoding, columns: Sequence[Column]) -> list[str]:
+    utilities = (_levels(columns[j], choice)[1:] for j, choice in encoding.choices.items())
+    return [*(columns[j].label for j in encoding.margins), *chain(*utilities)]
+
+
 def raw_parameters(parameters: Parameters, encoding: Encoding, columns: Sequence[Column]) -> Draws:
-    ordered = [columns[j].label for j in encoding.margins]
-    utilities = [
-        name for j, choice in encoding.choices.items() for name in _levels(columns[j], choice)[1:]
-    ]
-    coords = {"ordered": ordered, "side": ["low", "high"]}
+    names = entry_names(encoding, columns)
+    coords = {"ordered": names[: len(encoding.margins)], "side": ["low", "high"]}
     for axis in ("latent", "latent_2", *(() if parameters.factors else SQUARE)):
-        coords[axis] = ordered + utilities
+        coords[axis] = names
     for c, grouping in enumerate(encoding.groupings):
         j, names = grouping.column, [f"group {code:g}" for code in grouping.values]
         if j < len(columns):
@@ -211,6 +222,8 @@ def _of_margins(
     # A target's law must be simulated, so it is traced only where all the margins are.
     exact = law._replace(terms=law.terms if law.groupings else None)
     kept = ~np.isin(np.arange(len(margins)), law.targets) | bool(law.groupings)
+    # Under a skip pattern the law covers rows that were never asked, and is not identified.
+    kept &= [not columns[j].rules for j in encoding.margins]
     values = [margin.quantiles(QUARTILES) for margin in margins]
     scores = np.tile(list(map(Margin.upto, margins, values)), (len(law.weight), 1, 1))
     shares = exact.cdfs(np.arange(len(margins)), scores, COUNTED_ROWS)

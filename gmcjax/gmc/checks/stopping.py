@@ -1,47 +1,37 @@
-"""Run chains until their verdict is positive, or their budget is spent."""
+"""Run chains until they have forgotten their start, or their budget is spent."""
 
 import math
 import warnings
 from collections.abc import Callable
 from typing import TypeVar
 
-import numpy as np
-
 from gmcjax.errors import ConvergenceWarning
-from gmcjax.gmc.checks.verdict import MIN_ESS, too_few_draws
+from gmcjax.gmc.checks.verdict import too_few_draws
+from gmcjax.gmc.result import GMCResult
 from gmcjax.gmc.run.chains import Chains
-from gmcjax.inference.results import Result
 from gmcjax.parallel import WorkerPool
 
-# A run is first judged after FIRST_COST nominal seconds a chain, within these numbers of sweeps.
-LEAST_SWEEPS, MOST_FIRST, FIRST_COST = 400, 1200, 0.3
-# Nominal seconds up to which a run grows, and if one doubling would not bring convergence.
-BUDGET, BUDGET_IF_FAR = 8.0, 1.4
-MOST_SWEEPS = 20_000
+FIRST_SWEEPS, MOST_SWEEPS = 200, 12_800
+BUDGET = 3600.0  # Nominal CPU seconds.
 
-
-Fit = TypeVar("Fit", bound=Result)
+Fit = TypeVar("Fit", bound=GMCResult)
 
 
 def run_to_convergence(chains: Chains, fit_of: Callable[[Chains], Fit], workers: WorkerPool) -> Fit:
     options = chains.options
-    first = int(np.clip(round(FIRST_COST / chains.costs.sweep, -2), LEAST_SWEEPS, MOST_FIRST))
-    chains = chains.run(chains.first_stage(options.sweeps or first), workers)
-    fit = fit_of(chains)
-    far = fit.diagnose().table["ess"].min() < MIN_ESS / 2
-    budget = options.budget or (BUDGET_IF_FAR if far else BUDGET)
-    cost = chains.costs.sweep * options.chains
-    most = min(int(budget / cost), MOST_SWEEPS)
-    if not far and budget >= BUDGET:
-        most = max(most, 2 * first)
-    while options.sweeps is None and not fit.diagnose().ok:
+    chains = chains.run(chains.first_stage(options.sweeps or FIRST_SWEEPS), workers)
+    fit, cost = fit_of(chains), chains.costs.sweep * options.chains
+    most = min(int((options.budget or BUDGET) / cost), MOST_SWEEPS)
+    while options.sweeps is None and not fit.diagnose().converged:
         more = 0 if too_few_draws(options) else min(chains.done, most - chains.done)
         if more < chains.done / 4:
             message = f"The run ended, within its budget, after {chains.done:,} sweeps."
             if not too_few_draws(options) and 2 * chains.done <= MOST_SWEEPS:
                 message += f" budget={math.ceil(2 * chains.done * cost)} allows twice that."
             warnings.warn(f"{message} {fit.diagnose()}", ConvergenceWarning, stacklevel=3)
-            break
+            return fit
         chains = chains.run(chains.next_stage(more), workers, spend=True)
         fit = fit_of(chains)
+    if options.sweeps is None and not fit.diagnose().ok:
+        warnings.warn(str(fit.diagnose()), ConvergenceWarning, stacklevel=3)
     return fit

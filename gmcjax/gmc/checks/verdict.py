@@ -1,12 +1,14 @@
 """Whether a run has converged, and what else its user should know."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from gmcjax.arguments import listing
+from gmcjax.gmc.checks.drift import Drift
 from gmcjax.gmc.model.encoding import Choice
 from gmcjax.gmc.model.margins import Margin
 from gmcjax.gmc.model.options import Options
@@ -15,15 +17,47 @@ from gmcjax.inference.diagnostics import FEWEST_DRAWS, Diagnosis, judge
 from gmcjax.inference.results import Draws
 from gmcjax.tables.codec.column import Column
 
-# The rule of Gelman and others (2013, section 11.5), with four chains. It suits imputations, which
-# take a few draws from each chain. Among hundreds of quantities some exceed 1.01 by chance alone.
-MAX_R_HAT = 1.1
-MIN_ESS = 40
+# In posterior sds: the most drift over all quantities, and of one beyond so many of its errors.
+MOST_DRIFT, MOST_OWN_DRIFT, DRIFT_ERRORS = 0.15, 0.5, 3
+# Fewer chains are no sample of the posterior, so each must cover it all. The rule for that is the
+# one of Gelman and others (2013, section 11.5).
+ENSEMBLE, MAX_R_HAT, MIN_ESS = 8, 1.1, 40
 CELLS_CHECKED, LEVELS_CHECKED = 500, 50
+MANY_EXTRAPOLATED = 0.1
 REMEDY = (
     "Run on with fit = fit.extend(), which doubles the run (after gx.impute, the fit is "
     "tables.fit), or fit again with a larger `budget`."
 )
+MISFIT_REMEDY = (
+    "A longer run will not help. Analyses of those relations will be biased, unless you impute "
+    "each level of such a column apart, or add the product or square as a column. If `terms` is "
+    "off, turn it on."
+)
+
+
+class Findings(NamedTuple):
+    """The sentences of a verdict that need the fitted rows, and so are saved with a fit."""
+
+    stuck: Sequence[str] = ()
+    misfits: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class MixtureVerdict(Diagnosis):
+    """`table` also has each quantity's `drift`. A run that has `converged` may still misfit."""
+
+    converged: bool = False
+    drift: float = np.nan
+
+    def _finding(self) -> str:
+        if self.ok:
+            return (
+                f"Converged: the chains have forgotten their start (a drift of {self.drift:.2f} "
+                f"standard deviations over {len(self.table):,} quantities). "
+                "The imputations are ready to use."
+            )
+        return "The model misses something." if self.converged else super()._finding()
 
 
 def too_few_draws(options: Options) -> bool:
@@ -32,12 +66,30 @@ def too_few_draws(options: Options) -> bool:
     return options.chains < 2 or not enough
 
 
-def verdict(
-    quantities: Draws, options: Options, stuck: Sequence[str], notes: Sequence[str]
-) -> Diagnosis:
+def verdict(quantities: Draws, options: Options, findings: Findings) -> MixtureVerdict:
     remedy = "Fit again with more `chains` or `draws`." if too_few_draws(options) else REMEDY
-    found = judge(quantities.scalars(), remedy, MAX_R_HAT, MIN_ESS)
-    return replace(found, problems=(*found.problems, *stuck), notes=tuple(notes))
+    draws, few = quantities.scalars(), options.chains < ENSEMBLE
+    found = judge(draws, remedy, *((MAX_R_HAT, MIN_ESS) if few else (np.inf, 0)))
+    table, problems, overall = found.table.assign(drift=np.nan), [*found.problems], np.nan
+    if (judged := table["r_hat"].notna()).any():
+        drift = Drift.of(np.stack([draws[name] for name in table.index[judged]]))
+        table.loc[judged, "drift"], overall = drift.each, drift.overall
+        excess = np.abs(drift.each) - DRIFT_ERRORS * drift.error
+        if not few and (overall > MOST_DRIFT or excess.max() > MOST_OWN_DRIFT):
+            worst = table["drift"][judged].iloc[np.argsort(-excess)[:5]]
+            problems.append(
+                f"The chains still drift together, by {overall:.2f} standard deviations over all "
+                f"quantities, and most in {listing(f'{q} {x:+.2f}' for q, x in worst.items())}."
+            )
+    problems += findings.stuck
+    return MixtureVerdict(
+        table,
+        (*problems, *findings.misfits),
+        remedy if problems or not findings.misfits else MISFIT_REMEDY,
+        tuple(findings.notes),
+        converged=not problems,
+        drift=overall,
+    )
 
 
 def stuck_cells(chains: Chains, columns: Sequence[Column]) -> Iterator[str]:
@@ -46,7 +98,7 @@ def stuck_cells(chains: Chains, columns: Sequence[Column]) -> Iterator[str]:
     ratios = {
         columns[j].label: spread_ratio(fills, chains.encoding.columns[j])
         for j, fills in chains.record.fills.items()
-        if len(fills) > 1 and fills[0].size >= 2 * FEWEST_DRAWS and fills.shape[1] > 1
+        if 1 < len(fills) < ENSEMBLE and fills[0].size >= 2 * FEWEST_DRAWS and fills.shape[1] > 1
     }
     if stuck := [
         f"{label} {Diagnosis.ratio_text(r)}" for label, r in ratios.items() if r > MAX_R_HAT
@@ -72,7 +124,10 @@ def spread_ratio(fills: Float[np.ndarray, "chain kept cell"], column: Margin | C
 
 def notes(chains: Chains, columns: Sequence[Column]) -> Iterator[str]:
     """Say where the results rest on the model's assumptions more than on the table."""
-    if far := [f"{columns[j].label} {share:.0%}" for j, share in chains.extrapolated().items()]:
+    assert chains.record is not None
+    summaries = chains.record.summaries
+    shares = {j: summaries[j][..., 2].mean() for j in chains.encoding.margins if j in summaries}
+    if far := [f"{columns[j].label} {x:.0%}" for j, x in shares.items() if x > MANY_EXTRAPOLATED]:
         yield (
             f"Many fills lie outside the observed range: {listing(far)}. "
             "They assume that the column's tail keeps the shape of its observed part."

@@ -23,6 +23,8 @@ SHRINKAGE, SHRINKAGE_ROWS = 4.0, (1.0, 30.0)
 SHORT_TABLE = (
     17  # Rows for each latent dimension, under which noise outweighs the bias of shrinking.
 )
+CHAINS, MOST_OWN_CHAINS = 10, 50  # By default; and the most that follow a number of imputations.
+DRAWS, FEWEST_DRAWS = 400, 16  # By default: of all chains, and the fewest of each.
 _SPELLINGS = {
     "H": "components",
     "k": "factors",
@@ -73,10 +75,10 @@ class Options:
     factors: Any = None
     groups: list[str] | None = None
     entities: list[str] | None = None
-    chains: int = 4
+    chains: int = CHAINS
     sweeps: int | None = None
     warmup: int | None = None
-    draws: int = 100
+    draws: int = DRAWS // CHAINS
     budget: float | None = None
     keep_labels: bool = False
     a_alpha: float = 1.0
@@ -116,7 +118,8 @@ class Options:
                 f"warmup={given['warmup']} is the discarded part of `sweeps`. "
                 "Give a larger `sweeps` with it, or leave both out."
             )
-        return cls(**given)
+        each = DRAWS // given.get("chains", CHAINS)
+        return cls(**{"draws": min(max(each, FEWEST_DRAWS), 100)} | given)
 
     def suited(self, rows: int, latent: int) -> "Options":
         """Return the options with the numbers of components and factors that suit a table."""

@@ -195,7 +195,7 @@ def without_values(draws: Draws, structure: EntityStructure, schema: Schema) -> 
         coords[axis] = names
         for i, text in enumerate(draws.coords[axis]):
             for label in labels:
-                if text.startswith((f"{label} = ", f"{label} <= ")):
+                if text.startswith((f"{label} = ", f"{label} <= ")) or f" ~ {label} = " in text:
                     names[i] = f"{label} #{i + 1}"
                 elif text == label and name == "imputed_mean":
                     values[name][..., i] -= array[..., i].mean()

@@ -39,21 +39,27 @@ class Term(NamedTuple):
     inherited: bool = False  # From another target, which this one follows.
 
 
+def cell_scores(
+    cells: Cells, rows: Int[np.ndarray, " row"]
+) -> tuple[Matrix, Bool[np.ndarray, "latent row"]]:
+    """Return the score at the middle of each cell, or a utility's outcome; and which are known."""
+    some = cells._replace(**{k: getattr(cells, k)[:, rows] for k in ("low", "high", "outcome")})
+    middle = ndtri(((ndtr(some.low) + ndtr(some.high)) / 2).clip(1e-6, 1 - 1e-6))
+    return np.where(some.outcome == 0, middle, some.outcome), ~some.gaps
+
+
 class Candidates:
     """All the candidates of some rows of a table."""
 
     def __init__(self, cells: Cells, rows: Int[np.ndarray, " row"]) -> None:
-        low, high, outcome = (x[:, rows] for x in (cells.low, cells.high, cells.outcome))
-        middle = ndtri(((ndtr(low) + ndtr(high)) / 2).clip(1e-6, 1 - 1e-6))
-        tops = np.where(outcome == 0, high, FAR * (outcome > 0))
-        self.known = ~cells.gaps[:, rows]
+        (score, self.known), outcome = cell_scores(cells, rows), cells.outcome[:, rows]
+        tops = np.where(outcome == 0, cells.high[:, rows], FAR * (outcome > 0))
         stairs = (_staircase(a[b]) for a, b in zip(tops, self.known, strict=True))
         self.staircase = np.stack(list(stairs), 1)
         # Each entry's value at the middle of its cell, and 0 in a gap.
-        score = np.where(outcome == 0, middle, outcome)
         self.x = self.known * values(score, self.staircase).astype(np.float32)
-        self.column = np.arange(len(low)) * ~cells.owns.any(0)
-        self.column += (len(low) + np.arange(len(cells.owns))) @ cells.owns
+        self.column = np.arange(len(score)) * ~cells.owns.any(0)
+        self.column += (len(score) + np.arange(len(cells.owns))) @ cells.owns
         self.residual = _residuals(self.x, self.known, self.column, cells.group[:, rows])
 
         self.binary = (self.staircase[1, :, 1] != 0) & (self.staircase[1, :, 2] == 0)

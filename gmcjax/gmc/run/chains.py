@@ -18,7 +18,8 @@ from gmcjax.gmc.model.options import Options
 from gmcjax.gmc.model.state import Cells, Prior, Schedule, State
 from gmcjax.gmc.run.costs import Costs, early_sweeps
 from gmcjax.gmc.run.layout import AXIS, ON_GPU, Layout
-from gmcjax.gmc.run.record import Record, Recorder
+from gmcjax.gmc.run.record import Record, Recorder, summarised
+from gmcjax.gmc.run.relations import Relations, partners_of
 from gmcjax.gmc.run.screening import Layer
 from gmcjax.gmc.run.start import start_state
 from gmcjax.numerics.compiling import collector_paused, quick_jit
@@ -26,7 +27,6 @@ from gmcjax.numerics.draws import GENERATOR, key_words
 from gmcjax.parallel import WorkerPool
 
 CALL_COST = 0.2  # Nominal seconds per compiled call: short calls serve the bar and Ctrl-C.
-MANY_EXTRAPOLATED = 0.1
 BATCH_CELLS = 2**20  # Filled cells that are decoded at once.
 KEPT_CELLS = 2**23  # Filled cells that a fit keeps, unless that is under FEWEST_KEPT tables.
 FEWEST_KEPT = 20
@@ -108,12 +108,12 @@ class Chains:
         chains = list(range(self.options.chains))
         return [[c] for c in chains] if self.layout.on_cpu else [chains]
 
-    def extrapolated(self) -> dict[int, float]:
-        """Return the share of fills outside the observed range, for columns that have many."""
-        assert self.record is not None
-        summaries, margins = self.record.summaries, self.encoding.margins
-        shares = {j: float(summaries[j][..., 2].mean()) for j in margins if j in summaries}
-        return {j: share for j, share in shares.items() if share > MANY_EXTRAPOLATED}
+    @cached_property
+    def partners(self) -> dict[int, Int[np.ndarray, "own partner"]]:
+        """By column to fill: the entries against which its own entries' fills are traced."""
+        owner = self.encoding.owner
+        every = partners_of(self.cells, owner)
+        return {j: every[owner == j] for j in self.wanted if every[owner == j].size}
 
     def first_stage(self, sweeps: int) -> Stage:
         warmup = sweeps // 2 if self.options.warmup is None else self.options.warmup
@@ -143,7 +143,11 @@ class Chains:
                 self.record.fills.clear()
         layout, teams = self.layout, self.teams
         workers.plan(self.options.chains * (stage.warmup + stage.sweeps))
-        recorder = Recorder(self.encoding, layout, self.wanted, self.options.keep_labels)
+        relations = {
+            j: Relations.of(self.encoding.columns[j], self.cells, own, summarised(self.wanted[j]))
+            for j, own in self.partners.items()
+        }
+        recorder = Recorder(self.encoding, layout, self.wanted, relations, self.options.keep_labels)
         with jax.enable_x64(False), jax.default_device(layout.local_device):
             schedule = self.costs.schedule(early_sweeps(0 if self.done else stage.warmup))
             settings = layout.place((self.prior, schedule), jax.P())

@@ -14,8 +14,13 @@ from gmcjax.gmc.model.encoding import Encoding
 from gmcjax.gmc.model.latent_mixture import LatentMixture
 from gmcjax.gmc.model.state import Parameters, State
 from gmcjax.gmc.run.layout import Layout
+from gmcjax.gmc.run.relations import Relations
 
 MOST_SUMMARISED = 5000  # Of a column's fills, so that most draws cost the same on any table.
+
+
+def summarised(cells: np.ndarray) -> np.ndarray:
+    return cells[..., :: -(-cells.shape[-1] // MOST_SUMMARISED)]
 
 
 class Record(NamedTuple):
@@ -25,6 +30,7 @@ class Record(NamedTuple):
     occupancy: Int[np.ndarray, "chain draw comp"]
     labels: Int[np.ndarray, "chain draw row"]  # With no rows unless they were asked for.
     summaries: dict[int, Float[np.ndarray, "chain draw summary"]]  # See `Encoding.summarise`.
+    relations: dict[int, Float[np.ndarray, "chain draw own partner"]]
     fills: dict[int, Float[np.ndarray, "chain kept cell"]]
 
     def followed_by(self, later: "Record", draws: int) -> "Record":
@@ -60,6 +66,7 @@ class Recorder:
     encoding: Encoding
     layout: Layout
     wanted: dict[int, Int[np.ndarray, " cell"]]  # The rows to fill, by column.
+    relations: dict[int, Relations]  # In the rows that are `summarised`.
     keep_labels: bool
 
     @property
@@ -100,7 +107,7 @@ class Recorder:
                 "with the same hardware and the same versions of JAX and NumPy."
             )
         seen = jax.tree.map(lambda x: x.sum(0, x.dtype), parts)
-        shape, summaries, fills = seen.occupancy.shape[:2], {}, {}
+        shape, summaries, relations, fills = seen.occupancy.shape[:2], {}, {}, {}
         law = LatentMixture.of(jax.tree.map(np.concatenate, parameters))
         sizes = np.array(self._places[any(keep)].shapes, int).reshape(-1, 2)
         entries = np.split(np.concatenate(seen.u), sizes.prod(1).cumsum(), -1)
@@ -108,15 +115,15 @@ class Recorder:
         for i, (j, rows) in enumerate(self.wanted.items()):
             own = entries[i].reshape(len(groups[i]), *sizes[i])
             numbers = self.encoding.decode(j, own, groups[i], law)
-            some = self._thinned(numbers) if numbers.shape[1] == len(rows) else numbers
+            some = summarised(numbers) if numbers.shape[1] == len(rows) else numbers
             summaries[j] = self.encoding.summarise(j, some).reshape(*shape, -1)
+            if j in self.relations:
+                found = self.relations[j].correlations(some)
+                relations[j] = found.reshape(*shape, *found.shape[1:])
             kept = numbers.reshape(*shape, -1)[:, keep]
             fills[j] = kept.reshape(*kept.shape[:2], len(rows))
-        return Record(parameters, seen.occupancy, seen.labels.astype(np.uint8), summaries, fills)
-
-    @staticmethod
-    def _thinned(cells: np.ndarray) -> np.ndarray:
-        return cells[..., :: -(-cells.shape[-1] // MOST_SUMMARISED)]
+        labels = seen.labels.astype(np.uint8)
+        return Record(parameters, seen.occupancy, labels, summaries, relations, fills)
 
     @cached_property
     def _places(self) -> dict[bool, Places]:
@@ -127,7 +134,7 @@ class Recorder:
     def _locate(self, whole: bool) -> Places:
         cells, items, shapes = [np.zeros((2, 0), np.int32)], [np.zeros((3, 0), np.int32)], []
         for j, rows in self.wanted.items():
-            block, place = self.layout.locate(rows if whole else self._thinned(rows))
+            block, place = self.layout.locate(rows if whole else summarised(rows))
             own = np.flatnonzero(self.encoding.owner == j).astype(np.int32)
             cells.append(np.stack([block, place]))
             items.append(np.reshape(np.broadcast_arrays(block, own[:, None], place), (3, -1)))
