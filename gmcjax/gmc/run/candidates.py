@@ -19,6 +19,7 @@ STEPS = 15  # Candidates in each column.
 SLOPE_EVIDENCE, SLOPE_SHARE = 3.0, 0.04  # Standard errors, and of the residual variance.
 
 Matrix = Float[np.ndarray, "latent row"]
+Row = Float[np.ndarray, " row"]
 
 
 class Factor(NamedTuple):
@@ -36,7 +37,7 @@ class Term(NamedTuple):
     first: Factor
     second: Factor
     centre: float = 0.0
-    inherited: bool = False  # From another target, which this one follows.
+    inherited: bool = False  # From another target, which this one follows, or another level.
 
 
 def cell_scores(
@@ -54,6 +55,7 @@ class Candidates:
     def __init__(self, cells: Cells, rows: Int[np.ndarray, " row"]) -> None:
         (score, self.known), outcome = cell_scores(cells, rows), cells.outcome[:, rows]
         tops = np.where(outcome == 0, cells.high[:, rows], FAR * (outcome > 0))
+        self._tops = tops
         stairs = (_staircase(a[b]) for a, b in zip(tops, self.known, strict=True))
         self.staircase = np.stack(list(stairs), 1)
         # Each entry's value at the middle of its cell, and 0 in a gap.
@@ -65,7 +67,7 @@ class Candidates:
         self.binary = (self.staircase[1, :, 1] != 0) & (self.staircase[1, :, 2] == 0)
         curved = np.flatnonzero(~self.binary).tolist()
         self._curves = [(Factor(j, slope=1), Factor(j, slope=1)) for j in curved]
-        self._curves += [step for j in curved for step in self._steps(j)]
+        self._curves += [step for j in curved for step in self._steps(j, 0, 1)]
         curves = [self._feature(*pair)[0] for pair in self._curves]
         self._curve_values = np.array(curves, np.float32).reshape(-1, len(rows))
         self._curve_squares = self._curve_values**2
@@ -103,7 +105,7 @@ class Candidates:
             if best < len(a):
                 first, second = Factor(a[best], slope=1), Factor(b[best], slope=1)
             else:
-                first, second = self._curves[best - len(a)]
+                first, second = self._sharpened(self._curves[best - len(a)], residual, seen)
             feature, centre = self._feature(first, second)
             feature *= seen
             residual -= feature @ residual / (feature @ feature) * feature
@@ -159,14 +161,39 @@ class Candidates:
                     found.append((gain[j], gappy, term))
         return [term for *_, term in sorted(found, reverse=True)]
 
-    def _steps(self, j: int) -> list[tuple[Factor, Factor]]:
-        """Return steps between observed values, each less the straight line through it."""
-        score = np.sort(self.x[j, self.known[j]])
-        lower = np.unique(score[(np.arange(1, STEPS + 1) * len(score)) // (STEPS + 1)])
+    def siblings(self, term: Term) -> list[Term]:
+        """Return the same product for the other levels of a nominal column in it."""
+        found = []
+        for own, other in [(term.first, term.second), (term.second, term.first)]:
+            for j in np.flatnonzero(self.column == self.column[own.entry]).tolist():
+                pair = sorted([own._replace(entry=j), other])
+                if j != own.entry:
+                    found.append(Term(term.target, *pair, self._feature(*pair)[1], inherited=True))
+        return found
+
+    def _sharpened(
+        self, curve: tuple[Factor, Factor], residual: Row, seen: Row
+    ) -> tuple[Factor, Factor]:
+        """Move a step to the best place between the neighbouring candidates."""
+        if not (step := curve[0]).jump:
+            return curve
+        share = (self.x[step.entry, self.known[step.entry]] <= step.cut).mean()
+        near = [curve, *self._steps(step.entry, share - 1 / STEPS, share + 1 / STEPS)]
+        x = np.array([self._feature(*pair)[0] for pair in near]) * seen
+        return near[((x @ residual) ** 2 / (x * x).sum(1).clip(1e-9)).argmax()]
+
+    def _steps(self, j: int, start: float, stop: float) -> list[tuple[Factor, Factor]]:
+        """Return steps between two quantiles, each less the straight line through it."""
+        score, tops = (np.sort(x[j, self.known[j]]) for x in (self.x, self._tops))
+        shares = np.linspace(start, stop, STEPS + 2)[1:-1].clip(0.02, 0.98)
+        lower = np.unique(score[(shares * len(score)).astype(int)])
         lower = lower[lower < score[-1]]
         steps = []
         for below in np.searchsorted(score, lower, "right"):
-            cut, above = score[below - 1 : below + 1].mean(), np.arange(len(score)) >= below
+            above, ends = np.arange(len(score)) >= below, score[below - 1 : below + 1]
+            # A latent score roams its cell, so the step must lie on the cell's edge.
+            on_edge = not self.staircase[1, j, 1] and ends[0] < tops[below - 1] < ends[1]
+            cut = tops[below - 1] if on_edge else ends.mean()
             slope, level = np.polyfit(score, above, 1)
             sd = max((above - level - slope * score).std(), 0.05)
             steps.append((Factor(j, cut, -slope / sd, 1 / sd, -level / sd), Factor(j, level=1)))

@@ -16,7 +16,8 @@ from gmcjax.gmc.run.candidates import FEWEST_ROWS, STEPS, Candidates, Factor, Te
 SLOTS, PARENTS, VARYING = 12, 8, 4
 # A term's prior odds are (EVEN_ODDS / candidates) ** SPARSITY. The power is over 1, so that false
 # terms grow rarer as the candidates grow many.
-EVEN_ODDS, SPARSITY = 20, 1.15
+EVEN_ODDS, SPARSITY = 70, 1.6
+BINARY_TARGET = 0.6  # Its gains count so much against a rival's, as its terms are slow to sample.
 MOST_ROWS, MOST_WORK = 20_000, 2e10
 
 
@@ -41,17 +42,19 @@ def screen(cells: Cells, grouping: int | None, time: int | None) -> Layer | None
         for term in table.random_slopes(cells.group[grouping, some], time):
             chosen.take(term, VARYING)
     varying = len(chosen.terms)
-    log_odds = SPARSITY * np.log(EVEN_ODDS / max(d * (d - 1) * (d + 2) / 2, 3 * EVEN_ODDS))
+    log_odds = SPARSITY * np.log(EVEN_ODDS / max(d * (d - 1) * (d + 2) / 2, EVEN_ODDS))
     # Terms that set the same columns in the other direction are rivals, and the best one blocks
     # them. So the target with most to gain goes first.
     found = [table.search(j, log_odds) for j in range(d)]
-    found.sort(key=lambda terms: -sum(gain for gain, _ in terms))
+    weight = np.where(table.binary, BINARY_TARGET, 1)
+    found.sort(key=lambda terms: -sum(max(gain, 0) * weight[t.target] for gain, t in terms))
     ranked = [(gain, term) for terms in found for gain, term in terms]
-    first = [term for gain, term in ranked if gain > ranked[0][0] / 10 and gain > 0]
-    for term in first + [term for _, term in sorted(ranked, reverse=True) if term not in first]:
-        if chosen.take(term, SLOTS) and term in first:
-            for heir in table.heirs(term):
-                chosen.take(heir, SLOTS)
+    clear = [term for gain, term in ranked if gain > ranked[0][0] / 10 and gain > 0]
+    clear = [term for term in clear if chosen.take(term, SLOTS)]
+    # An heir becomes a target, and so would block the terms of which it is a parent.
+    related = (own for kin in (table.siblings, table.heirs) for t in clear for own in kin(t))
+    for term in [*related, *(term for _, term in sorted(ranked, reverse=True))]:
+        chosen.take(term, SLOTS)
     if not chosen.terms:
         return None
     return Layer(
