@@ -1,4 +1,4 @@
-"""Build the tables of tables.toml, each as truth.csv, holes.csv and kinds.json, and read them."""
+"""Build the recipes' tables, each as truth.csv, holes.csv and kinds.json, and read them."""
 
 import json
 import tomllib
@@ -13,7 +13,9 @@ Kinds = dict[str, dict[str, Any]]
 Recipe = dict[str, Any]
 
 HERE = Path(__file__).parent
-RECIPES: dict[str, Recipe] = tomllib.loads((HERE / "tables.toml").read_text("utf-8"))
+RECIPES: dict[str, Recipe] = tomllib.loads(
+    "".join((HERE / name).read_text("utf-8") for name in ("tables.toml", "wide.toml"))
+)
 NUMERIC, LEVELLED = ("continuous", "count"), ("ordinal", "binary", "nominal")
 MISSING_SHARE = 0.275
 
