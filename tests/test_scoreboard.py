@@ -5,7 +5,11 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from benchmarks.scoreboard import __main__ as scoreboard
+from benchmarks.scoreboard import tools
+from benchmarks.scoreboard.report import report
 from benchmarks.scoreboard.scores import score
+from benchmarks.scoreboard.tables import RECIPES, digest, select
 
 NUMBERS = {"x": {"kind": "continuous"}, "y": {"kind": "continuous"}}
 LEVELS = {name: {"kind": "nominal", "levels": ["a", "None", "c"]} for name in "xy"}
@@ -120,3 +124,44 @@ def test_invalid_fills_and_changed_cells_are_counted():
         score(truth, holes, kinds, [truth])
     with pytest.raises(ValueError, match="rows and columns"):
         score(truth, holes, kinds, [truth, truth[:3]])
+
+
+def test_the_held_out_third_is_the_seeded_one_and_stays_shut():
+    wide = sorted(select(["development", "held-out"]))
+    drawn = set(np.random.default_rng(0).permutation(wide)[:11])
+    assert (len(wide), set(select(["held-out"]))) == (33, drawn)
+    assert set(select(["all"])) == set(RECIPES) - drawn
+    sources = [recipe["source"] for recipe in RECIPES.values() if "source" in recipe]
+    assert len(set(sources)) == len(sources)
+
+
+def test_peers_run_once_for_each_version_of_a_table(tmp_path, monkeypatch):
+    (folder := tmp_path / "frogs").mkdir()
+    for name in ("truth.csv", "holes.csv", "kinds.json"):
+        (folder / name).write_text("first")
+    ran, losses = [], {"gmcjax": 0.45, "mice": 0.6, "mice-cart": 0.5}
+
+    def trial(tool, folder, m, seed, timeout):
+        ran.append(tool.name)
+        row = {"table": folder.name, "digest": digest(folder), "tool": tool.name, "version": "1.10"}
+        row |= {"m": m, "seed": seed, "failure": "", "loss": losses[tool.name], "wall": 1, "cpu": 1}
+        return row | ({"verdict": float(seed == 1)} if tool.name == "gmcjax" else {})
+
+    def run(*words):
+        ran.clear()
+        words = ["--results", str(tmp_path / "results.csv"), "--seeds", "1", "2", *words]
+        results = scoreboard.run([folder], scoreboard.parser().parse_args(words))
+        return set(ran), report(results)
+
+    monkeypatch.setattr(tools, "find", lambda name, _: tools.Tool(name, "1.10", []))
+    monkeypatch.setattr(tools, "trial", trial)
+    reusing = "--tools", *losses, "--reuse-peers"
+    first, second = run(*reusing), run(*reusing)
+    assert (first[0], second[0]) == (set(losses), {"gmcjax"})
+    assert "| frogs | 0.450 | 0.600 | 0.500 | 0.900 | 1 of 2 |" in first[1]
+    assert second[1] == first[1] == report(scoreboard.read_results(tmp_path / "results.csv"))
+    assert run("--tools", *losses)[0] == run(*reusing, "-m", "5")[0] == set(losses)
+
+    (folder / "holes.csv").write_text("second")
+    assert run("--tools", "gmcjax", "mice", "--reuse-peers")[0] == {"gmcjax", "mice"}
+    assert "mice-cart" not in report(scoreboard.read_results(tmp_path / "results.csv"))

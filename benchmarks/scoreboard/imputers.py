@@ -3,6 +3,7 @@
 Each imports its own library, so that this file also runs in a Python that has only that one.
 """
 
+import json
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -101,5 +102,8 @@ def impute_folder(tool: str, folder: Path, m: int, seed: int) -> Sequence[pd.Dat
 
 if __name__ == "__main__":
     tool, folder, out, m, seed = sys.argv[1:]
-    for number, table in enumerate(impute_folder(tool, Path(folder), int(m), int(seed)), 1):
+    tables = impute_folder(tool, Path(folder), int(m), int(seed))
+    for number, table in enumerate(tables, 1):
         table.to_csv(Path(out, f"{number}.csv"), index=False)
+    if (fit := getattr(tables, "fit", None)) is not None:
+        Path(out, "verdict.json").write_text(json.dumps(bool(fit.diagnose().ok)))

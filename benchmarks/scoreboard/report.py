@@ -21,9 +21,12 @@ FIGURES = {
 
 def report(results: pd.DataFrame, columns: bool = False) -> str:
     """Show the means over seeds of each tool's latest run on each table."""
-    pair = ["table", "tool"]
+    pair, version = ["table", "tool"], results["digest"].map(str)
+    # Scores from before a table's recipe changed do not compare with later ones.
+    newest = version[results["run"].sort_values().index].groupby(results["table"]).last()
+    results = results[version == results["table"].map(newest)]
     latest = results[results["run"] == results.groupby(pair)["run"].transform("max")]
-    failed = latest["failure"].fillna("") != ""
+    failed = latest["failure"].notna() & (latest["failure"] != "")
     # A mean over only the seeds that finished would flatter a tool.
     done = latest[~failed.groupby([latest[key] for key in pair]).transform("any")]
     tables = [name for name in RECIPES if name in set(latest["table"])]
@@ -34,7 +37,8 @@ def report(results: pd.DataFrame, columns: bool = False) -> str:
     }
     parts = []
     for figure, (title, form) in FIGURES.items():
-        parts += [f"### {title}", grid_table(grids[figure], form, ratio="loss" in figure)]
+        grid, own = grids[figure], verdicts(done) if figure == "loss" else None
+        parts += [f"### {title}", grid_table(grid, form, ratio="loss" in figure, verdicts=own)]
     if OURS in tools and len(tools) > 1:
         parts += ["### Totals on the tables that both finished, at equal m", totals(grids)]
     for table, rows in done.groupby("table", sort=False) if columns else ():
@@ -44,7 +48,16 @@ def report(results: pd.DataFrame, columns: bool = False) -> str:
     return "\n\n".join([*parts, "\n".join(notes(latest, failed))])
 
 
-def grid_table(grid: pd.DataFrame, form: str, ratio: bool) -> str:
+def verdicts(done: pd.DataFrame) -> dict[str, str]:
+    """Count our runs whose verdict was positive, on each table and on all."""
+    judged = done[done["verdict"].notna()]
+    runs = [*judged.groupby("table")["verdict"], ("Mean", judged["verdict"])]
+    return {table: f"{ok.sum():.0f} of {len(ok)}" for table, ok in runs if len(ok)}
+
+
+def grid_table(
+    grid: pd.DataFrame, form: str, ratio: bool, verdicts: dict[str, str] | None = None
+) -> str:
     shown = grid.map(lambda x: "" if pd.isna(x) else format(x, form))
     if ratio and OURS in grid and grid.shape[1] > 1:
         ratios = (grid[OURS] / grid.drop(columns=OURS).min(axis=1)).dropna()
@@ -52,6 +65,8 @@ def grid_table(grid: pd.DataFrame, form: str, ratio: bool) -> str:
             ratios["Mean"] = ratios.mean()
             shown = shown.reindex([*grid.index, "Mean"])
             shown["Ratio to the best peer"] = ratios.map("{:.3f}".format)
+    if verdicts:
+        shown["Positive verdicts"] = pd.Series(verdicts)
     return markdown([grid.index.name.title(), *shown], shown.fillna("").itertuples())
 
 
@@ -68,7 +83,7 @@ def totals(grids: dict[str, pd.DataFrame]) -> str:
 def notes(latest: pd.DataFrame, failed: pd.Series) -> list[str]:
     lines = [
         f"- {tool} {version}: m = {m}, seeds {', '.join(map(str, rows['seed'].unique()))}."
-        for (tool, version, m), rows in latest.groupby(["tool", "version", "m"], sort=False)
+        for (tool, version, m), rows in latest.groupby(["tool", "version", "m"])
     ]
     lines += [f"- {r.tool} failed on {r.table}: {r.failure}" for r in latest[failed].itertuples()]
     faults = latest.groupby(["tool", "table"])[["invalid", "changed"]].mean()

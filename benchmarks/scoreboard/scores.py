@@ -6,58 +6,19 @@ cell on its own from the column's observed values. So 1 is no skill and 0 is per
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-CENTRAL = 0.8
+from gmcjax.gmc.checks.scores import HiddenCells
 
 
 @dataclass(frozen=True)
-class Filled:
-    """One column with gaps. Levels are held as their positions."""
-
+class Filled(HiddenCells):
     gaps: Bool[np.ndarray, " row"]
-    observed: Float[np.ndarray, " seen"]
-    truth: Float[np.ndarray, " gap"]
-    draws: Float[np.ndarray, "m gap"]
-    ordered: bool
-
-    def apart(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """The distance whose kernel score is the CRPS, or without order half the Brier score."""
-        return np.abs(a - b) if self.ordered else 1.0 * (a != b)
-
-    def from_deck(self, values: np.ndarray) -> np.ndarray:
-        """The mean distance from each value to the observed ones."""
-        deck = np.sort(self.observed)
-        below, n = np.searchsorted(deck, values), len(deck)
-        if not self.ordered:
-            return 1 - (np.searchsorted(deck, values, "right") - below) / n
-        sums = np.append(0, deck.cumsum())
-        return (values * (2 * below - n) + sums[-1] - 2 * sums[below]) / n
-
-
-def column_loss(column: Filled) -> float:
-    draws = column.draws
-    spread = np.mean(
-        [column.apart(draws, np.roll(draws, k, 0)).mean() for k in range(1, len(draws))]
-    )
-    deck = column.from_deck(column.truth).mean() - column.from_deck(column.observed).mean() / 2
-    return float((column.apart(draws, column.truth).mean() - spread / 2) / deck)
-
-
-def coverage(column: Filled) -> float:
-    """The chance that the truth's rank, with ties broken at random, is in the central 80%."""
-    slots = len(column.draws) + 1
-    start = (column.draws < column.truth).sum(0) / slots
-    width = ((column.draws == column.truth).sum(0) + 1) / slots
-    low, high = (
-        np.clip((edge - start) / width, 0, 1) for edge in (0.5 - CENTRAL / 2, 0.5 + CENTRAL / 2)
-    )
-    return float(np.mean(high - low))
 
 
 def margin_gap(column: Filled) -> float:
@@ -76,7 +37,7 @@ def centred_kernel(column: Filled) -> Float[np.ndarray, "1+m 1+m gap"]:
             1.0 * np.searchsorted(deck, x) + np.searchsorted(deck, x, "right")
             for x in (points, deck)
         )
-        column = Filled(column.gaps, observed, points[0], points[1:], ordered=True)
+        column = replace(column, observed=observed)
     reach, typical = column.from_deck(points), column.from_deck(observed).mean()
     return (reach[:, None] + reach - column.apart(points[:, None], points)) / typical - 1
 
@@ -157,14 +118,14 @@ def score(
             invalid += np.sum(empty | negative | ((draws % 1 > 0) & (entry["kind"] == "count")))
             draws[empty] = rng.choice(true[~gaps], empty.sum())
             ordered = entry["kind"] not in ("binary", "nominal")
-            columns[name] = Filled(gaps, true[~gaps], true[gaps], draws, ordered)
-    losses = {name: column_loss(column) for name, column in columns.items()}
+            columns[name] = Filled(true[~gaps], true[gaps], draws, ordered, gaps)
+    losses = {name: float(c.score().sum() / c.deck_score().sum()) for name, c in columns.items()}
     pair_loss, pair_gain = pair_scores(list(columns.values()))
     return {
         "loss": mean(list(losses.values())),
         "pair_loss": pair_loss,
         "pair_gain": pair_gain,
-        "coverage": mean([coverage(column) for column in columns.values() if column.ordered]),
+        "coverage": mean([c.covered().mean() for c in columns.values() if c.ordered]),
         "margin_ks": mean(
             [margin_gap(c) for name, c in columns.items() if "levels" not in kinds[name]]
         ),

@@ -20,6 +20,15 @@ NUMERIC, LEVELLED = ("continuous", "count"), ("ordinal", "binary", "nominal")
 MISSING_SHARE = 0.275
 
 
+def select(words: list[str]) -> list[str]:
+    """Return the tables that names and groups stand for. "all" leaves the held-out ones shut."""
+    return [
+        name
+        for name, recipe in RECIPES.items()
+        if {name, recipe["group"]} & {*words} or ("all" in words and recipe["group"] != "held-out")
+    ]
+
+
 def read_table(path: Path) -> pd.DataFrame:
     """Only an empty field is a gap: "None" and "NA" may be levels."""
     return pd.read_csv(path, keep_default_na=False, na_values=[""])
@@ -52,6 +61,12 @@ def table_folder(name: str) -> Path:
     (folder / "kinds.json").write_text(json.dumps(spec, indent=1))
     stamp.write_text(json.dumps(recipe, indent=1))
     return folder
+
+
+def digest(folder: Path) -> str:
+    """Tell one version of a table from another, so that no score outlives its table."""
+    files = (folder / name for name in ("truth.csv", "holes.csv", "kinds.json"))
+    return f"crc{zlib.crc32(b''.join(map(Path.read_bytes, files))):08x}"
 
 
 def generator(label: str) -> np.random.Generator:

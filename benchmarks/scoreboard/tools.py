@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.scoreboard.imputers import IMPUTERS
 from benchmarks.scoreboard.scores import score
-from benchmarks.scoreboard.tables import HERE, read_kinds, read_table
+from benchmarks.scoreboard.tables import HERE, digest, read_kinds, read_table
 from benchmarks.timing import measure, python_with, r_with
 
 OURS = "gmcjax"
@@ -40,6 +40,7 @@ def trial(tool: Tool, folder: Path, m: int, seed: int, timeout: float) -> dict[s
         cost = measure([*tool.command, folder, out, m, seed], timeout)
         row = {
             "table": folder.name,
+            "digest": digest(folder),
             "tool": tool.name,
             "version": tool.version,
             "m": m,
@@ -54,6 +55,8 @@ def trial(tool: Tool, folder: Path, m: int, seed: int, timeout: float) -> dict[s
         if cost.failure:
             return row
         imputations = [read_table(Path(out, f"{k + 1}.csv")) for k in range(m)]
+        if (verdict := Path(out, "verdict.json")).exists():
+            row["verdict"] = float(json.loads(verdict.read_text()))
     truth, holes = (read_table(folder / f"{part}.csv") for part in ("truth", "holes"))
     scores = score(truth, holes, read_kinds(folder), imputations)
     losses = {column: round(loss, 4) for column, loss in scores["column_loss"].items()}
