@@ -10,7 +10,7 @@ from jaxtyping import Int
 
 from gmcjax.arguments import whole_number
 from gmcjax.errors import GmcjaxError
-from gmcjax.gmc.checks import quantities, verdict
+from gmcjax.gmc.checks import misfit, quantities, verdict
 from gmcjax.gmc.model.options import Options
 from gmcjax.gmc.posterior.draws import Posterior
 from gmcjax.gmc.posterior.sharing import EntityStructure, Sharing, anonymise, without_values
@@ -49,8 +49,11 @@ class GMCResult(Result):
         record, columns = chains.record, schema.modelled
         posterior = Posterior(chains.encoding, record.parameters)
         every = quantities.identified(chains, posterior, columns)
+        missed = misfit.misfits(chains, posterior, columns)
         findings = verdict.Findings(
-            list(verdict.stuck_cells(chains, columns)), [], list(verdict.notes(chains, columns))
+            list(verdict.stuck_cells(chains, columns)),
+            [own.sentence for own in missed if own.grave],
+            [*verdict.notes(chains, columns), *(own.sentence for own in missed if not own.grave)],
         )
         judged = verdict.verdict(every, chains.options, findings)
         groups = quantities.trace_groups(every, judged, posterior, columns)

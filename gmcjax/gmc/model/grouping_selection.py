@@ -1,15 +1,17 @@
 """Which columns sort the rows into groups, each of which then has effects of its own.
 
 A nominal column with many levels always does. An ordered one does when its values are really
-labels, as a school's mean score is: then other columns jump from one value to the next.
+labels, as a school's mean score is: then a value's other rows predict a row's hidden cells.
 """
 
 from collections.abc import Sequence
 from itertools import pairwise, permutations
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.special import ndtri
+
+from gmcjax.gmc.model.residuals import linear_residuals
 
 Codes = Int[np.ndarray, " row"]  # -1 where unknown.
 
@@ -19,8 +21,10 @@ FEWEST_VALUES, MOST_VALUES, ROWS_PER_VALUE = 10, 1000, 3  # Of an ordered column
 BEFORE_LOOKUPS = 2  # No ordered column joins this many groupings.
 MOST_PAIRS = 2**16  # Of its values with another grouping's.
 CELLS_SCREENED = 2**19
-LEAST_GAIN = 0.1  # Nats per row.
-LEAST_EVIDENCE = 4.0  # Standard errors.
+LEAST_GAIN = 0.008  # Of a hot deck's error, on average. Less does not repay the slower mixing.
+LEAST_EVIDENCE = 3.0  # Standard errors.
+MOST_KNOTS = 12
+SHRINKING = np.array([0.3, 1, 3, 10, 30, np.inf])  # Rows at 0 that a group's mean may count.
 NESTED = 0.9
 FEWEST_ALIKE = 10  # Rows per value, under which a group may be one individual.
 MANY_COPIES = 1 / 3  # Of the rows.
@@ -78,11 +82,15 @@ def _screen(codes: Sequence[Codes], sizes: Sequence[int], nominal: Sequence[bool
     ]
     if not candidates or len(chosen) >= BEFORE_LOOKUPS:
         return chosen
-    features = {j: _features(own, nominal[j]) for j, own in enumerate(codes) if j not in large}
-    gains = {
-        j: sum(_gain(x, codes[j]) for i, own in features.items() if i != j for x in own)
-        for j in candidates
-    }
+    features = {j: _features(own, nominal[j]) for j, own in enumerate(codes) if j not in chosen}
+    column = np.repeat(list(features), [len(x) for x in features.values()])
+    x = np.vstack(list(features.values()), dtype=np.float32)
+    known, x = ~np.isnan(x), np.nan_to_num(x)
+    # The error of a column without the others, which a hot deck would have, is the unit.
+    unit = np.abs(x).sum(1) / known.sum(1) * np.bincount(column)[column] * (len(codes) - 1)
+    group = np.array([codes[c] for c in chosen], int).reshape(-1, x.shape[1])
+    errors = linear_residuals(x, known, column, group) / unit[:, None]
+    gains = {j: _gain(errors[column != j], known[column != j], codes[j]) for j in candidates}
     for j in sorted(gains, key=lambda j: -gains[j]):
         suits = (
             _nesting(codes[j], codes[c]) < NESTED and sizes[j] * sizes[c] <= MOST_PAIRS
@@ -125,33 +133,29 @@ def _features(codes: Codes, nominal: bool) -> Float[np.ndarray, "feature row"]:
     return (x - np.nanmean(x, 1, keepdims=True)) / np.nanstd(x, 1, keepdims=True)
 
 
-def _gain(x: Float[np.ndarray, " row"], codes: Codes) -> float:
-    """Return what the coded values say of x beyond a smooth curve, in nats per row.
+def _gain(
+    errors: Float[np.ndarray, "feature row"], known: Bool[np.ndarray, "feature row"], codes: Codes
+) -> float:
+    """Return how much of a linear model's absolute errors the coded groups remove, if surely any.
 
-    Each value's mean of x is compared with the line through its two neighbours' means.
+    Each cell is hidden in turn, and predicted from the rest of its group. A smooth curve in the
+    codes is taken off first, since the mixture can fit that without groups.
     """
-    both = (codes >= 0) & ~np.isnan(x)
-    own, x = codes[both], x[both]
-    count = np.bincount(own)
-    if (used := count > 0).sum() < FEWEST_VALUES or len(x) < 2 * used.sum():
-        return 0.0
-    count, total, squares = count[used], np.bincount(own, x)[used], np.bincount(own, x * x)[used]
-    mean, place = total / count, _scores(count)
-    scatter = squares - total * mean
-    within = scatter.sum() / (count - 1).sum() + 0.02
-    local = np.convolve(scatter, np.ones(3), "valid") + 2 * within
-    local /= np.convolve(count - 1, np.ones(3), "valid") + 2
-
-    right = (place[1:-1] - place[:-2]) / (place[2:] - place[:-2])
-    weights = np.array([right - 1, np.ones_like(right), -right])
-    jump = (weights * [mean[:-2], mean[1:-1], mean[2:]]).sum(0)
-    inverse = (weights**2 / [count[:-2], count[1:-1], count[2:]]).sum(0)
-    noise = np.maximum(local, within) * inverse
-    # Capping each term keeps one kink or outlier from passing for many jumps.
-    if (np.minimum(jump**2 / noise, 9) - 1).sum() < LEAST_EVIDENCE * np.sqrt(3 * len(jump)):
-        return 0.0
-    rough = ((jump**2 - noise) / inverse).sum() / ((weights**2).sum(0) / inverse).sum()
-    return float(np.log1p(max(rough, 0) / within) / 2)
+    counts = np.bincount(codes[codes >= 0])
+    place = (counts.cumsum() - counts / 2) / counts.sum()
+    knots = np.linspace(0, 1, min(MOST_KNOTS, len(counts) // 3), endpoint=False)
+    curves = np.c_[np.ones(len(counts)), (place[:, None] - knots).clip(0)]
+    gains = np.zeros(len(codes))
+    for error, seen in zip(errors, known, strict=True):
+        rows = seen & (codes >= 0)
+        group, error = codes[rows], error[rows]
+        count, total = (np.bincount(group, x, len(counts)) for x in (None, error))
+        curve = curves @ np.linalg.lstsq(curves.T * count @ curves, curves.T @ total)[0]
+        error = error - curve[group]
+        others = (total - count * curve)[group] - error
+        left = np.abs(error - others / (count[group] - 1 + SHRINKING[:, None]))
+        gains[rows] += (np.abs(error) - left[left.sum(1).argmin()]) / seen.sum()
+    return float(gains.sum()) if gains.sum() > LEAST_EVIDENCE * np.linalg.norm(gains) else 0.0
 
 
 def _nesting(coarse: Codes, fine: Codes) -> float:

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import expit, ndtr, ndtri
 
+from gmcjax.gmc.model.residuals import linear_residuals
 from gmcjax.gmc.model.state import FAR, Cells
 from gmcjax.gmc.model.terms import values
 
@@ -62,7 +63,7 @@ class Candidates:
         self.x = self.known * values(score, self.staircase).astype(np.float32)
         self.column = np.arange(len(score)) * ~cells.owns.any(0)
         self.column += (len(score) + np.arange(len(cells.owns))) @ cells.owns
-        self.residual = _residuals(self.x, self.known, self.column, cells.group[:, rows])
+        self.residual = linear_residuals(self.x, self.known, self.column, cells.group[:, rows])
 
         self.binary = (self.staircase[1, :, 1] != 0) & (self.staircase[1, :, 2] == 0)
         curved = np.flatnonzero(~self.binary).tolist()
@@ -234,31 +235,3 @@ def _logistic_residual(
         information = design * chance * (1 - chance) @ design.T + np.eye(2)
         beta += np.linalg.solve(information, design @ ((x > 0) - chance) - beta)
     return (((x > 0) - expit(beta @ design)) * np.ptp(x)).astype(np.float32)
-
-
-def _residuals(
-    x: Matrix,
-    known: Bool[np.ndarray, "latent row"],
-    column: Int[np.ndarray, " latent"],
-    group: Int[np.ndarray, "grouping row"],
-) -> Matrix:
-    """Regress each entry on the other columns, within groups. Gaps take their fitted values."""
-    x = x.copy()
-    for member in group:
-        for row, seen in zip(x, known & (member >= 0), strict=True):
-            count = np.bincount(member[seen], minlength=member.max() + 1)
-            row[seen] -= (np.bincount(member[seen], row[seen], len(count)) / count.clip(1))[
-                member[seen]
-            ]
-    doubt = np.zeros(len(x))
-    for _ in range(8):
-        covariance = x @ x.T / x.shape[1] + np.diag(doubt + 1e-3)
-        precision = np.linalg.inv(covariance).astype(np.float32)
-        doubt = (~known).mean(1) / precision.diagonal()
-        for j, gap in enumerate(~known):
-            x[j] -= gap * (precision[j] @ x) / precision[j, j]
-    residual = precision @ x
-    for j in np.unique(column):
-        own = column == j
-        residual[own] = np.linalg.solve(precision[np.ix_(own, own)], residual[own])
-    return known * residual
