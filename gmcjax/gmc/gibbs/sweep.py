@@ -49,10 +49,6 @@ from gmcjax.numerics.draws import Key, substream
 from gmcjax.numerics.gather import look_up
 from gmcjax.numerics.noise import Noise, with_noise
 
-# Terms wait for this share of the early sweeps. Let in at once, they take over shapes that the
-# mixture fits better.
-WAIT = 0.6
-
 
 def sweep(
     key: Key, turn: Int[Array, ""], state: State, blocks: Blocks, prior: Prior, schedule: Schedule
@@ -67,8 +63,7 @@ def sweep(
         if new.parameters.groupings:
             new = lax.cond(turn % schedule.period == 0, partial(of_groups, laws), lambda x: x, new)
         if new.parameters.terms is not None:
-            due = (turn >= WAIT * schedule.early) & (turn % schedule.terms == 0)
-            new = draw_terms(noise, new, blocks, laws, due)
+            new = draw_terms(noise, new, blocks, laws, turn % schedule.terms == 0)
         if len(new.parameters.knots):
             new = draw_warps(noise, turn * schedule.warps, schedule.warps, new, blocks, given)
         return new, Model(new.parameters, laws, given, regrouping.proposals_of(new.parameters))

@@ -20,9 +20,8 @@ from gmcjax.tables.codec.schema import name_as_text
 BY_ROWS = {384: 8, 896: 16, math.inf: 32}
 BY_DIMENSIONS = {12: 32, 50: 16, 100: 8, math.inf: 4}
 SHRINKAGE, SHRINKAGE_ROWS = 4.0, (1.0, 30.0)
-SHORT_TABLE = (
-    17  # Rows for each latent dimension, under which noise outweighs the bias of shrinking.
-)
+# Rows for each latent dimension, and in all, under which noise outweighs the bias of shrinking.
+SHORT_TABLE = 17, 130
 CHAINS, MOST_OWN_CHAINS = 10, 50  # By default; and the most that follow a number of imputations.
 DRAWS, FEWEST_DRAWS = 400, 16  # By default: of all chains, and the fewest of each.
 _SPELLINGS = {
@@ -134,7 +133,7 @@ class Options:
 
     def hyperparameters(self, latent: int, rows: int) -> Prior:
         """Shrinking correlations biases every analysis, so only a short or wide table gets much."""
-        short = SHRINKAGE_ROWS[1] * (SHORT_TABLE * latent / rows) ** 8
+        short = SHRINKAGE_ROWS[1] * (max(SHORT_TABLE[0] * latent, SHORT_TABLE[1]) / rows) ** 8
         most = np.clip(max(short, SHRINKAGE * latent**2 / rows), *SHRINKAGE_ROWS)
         stated = {name: np.float32(getattr(self, name)) for name in Prior._fields[:-1]}
         return Prior(**stated, most_scale_df=np.float32(most))

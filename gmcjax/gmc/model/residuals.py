@@ -21,7 +21,8 @@ def linear_residuals(
                 member[seen]
             ]
     doubt = np.zeros(len(x))
-    for _ in range(8):
+    for _ in range(12):
+        x -= x.mean(1, keepdims=True)  # The gaps need not lie where the observed values do.
         covariance = x @ x.T / x.shape[1] + np.diag(doubt + 1e-3)
         precision = np.linalg.inv(covariance).astype(np.float32)
         doubt = (~known).mean(1) / precision.diagonal()

@@ -17,6 +17,7 @@ LEAST_ODDS = 0.2  # Of its posterior, as the screen reckons it.
 LEAST_SHARE = 0.004  # Of its target's residual variance. Less matters to no analysis.
 FEWEST_ROWS = 30
 STEPS = 15  # Candidates in each column.
+LEAST_SIDE = 0.05  # Of a target's rows, on each side of its step.
 SLOPE_EVIDENCE, SLOPE_SHARE = 3.0, 0.04  # Standard errors, and of the residual variance.
 
 Matrix = Float[np.ndarray, "latent row"]
@@ -78,8 +79,8 @@ class Candidates:
         residual, seen = self.residual[target].copy(), self.known[target].astype(np.float32)
         if seen.sum() < FEWEST_ROWS or not residual.any():
             return []
+        rows = self.known[target]
         if self.binary[target]:
-            rows = self.known[target]
             residual[rows] = _logistic_residual(self.x[target, rows], residual[rows])
         a, b = np.nonzero(np.triu(self.column[:, None] != self.column))
         entry = np.array([first.entry for first, _ in self._curves], int)
@@ -92,7 +93,8 @@ class Candidates:
         count = np.r_[(self.known * seen @ self.known.T)[a, b], (self.known @ seen)[entry]]
         others = (self.column[[np.r_[a, entry], np.r_[b, entry]]] != self.column[target]).all(0)
         prior = log_odds - is_step * np.log(STEPS) - np.log1p(count / 4) / 2
-        prior = np.where(others & (count >= FEWEST_ROWS), prior, -np.inf)
+        shown = np.r_[0 * a + 1, self._shown([first for first, _ in self._curves], rows)] > 0
+        prior = np.where(others & shown & (count >= FEWEST_ROWS), prior, -np.inf)
         size, found = totals(seen, *squares), list[tuple[float, Term]]()
         while len(found) < MOST_FOUND and len(count):
             # The larger variance counts, so that neither a few rows nor uneven noise makes a term.
@@ -181,12 +183,24 @@ class Candidates:
         share = (self.x[step.entry, self.known[step.entry]] <= step.cut).mean()
         near = [curve, *self._steps(step.entry, share - 1 / STEPS, share + 1 / STEPS)]
         x = np.array([self._feature(*pair)[0] for pair in near]) * seen
-        return near[((x @ residual) ** 2 / (x * x).sum(1).clip(1e-9)).argmax()]
+        shown = self._shown([first for first, _ in near], seen > 0)
+        return near[(shown * (x @ residual) ** 2 / (x * x).sum(1).clip(1e-9)).argmax()]
+
+    def _shown(self, factors: list[Factor], rows: Bool[np.ndarray, " row"]) -> np.ndarray:
+        """Tell which are no steps, or have enough of the rows on both sides to be estimated."""
+        entries = {factor.entry for factor in factors}
+        x = {j: np.sort(self.x[j, self.known[j] & rows]) for j in entries}
+        shares = np.array(
+            [np.searchsorted(x[f.entry], f.cut) / max(len(x[f.entry]), 1) for f in factors]
+        )
+        return (np.abs(shares - 0.5) < 0.5 - LEAST_SIDE) | np.array(
+            [not f.jump for f in factors], bool
+        )
 
     def _steps(self, j: int, start: float, stop: float) -> list[tuple[Factor, Factor]]:
         """Return steps between two quantiles, each less the straight line through it."""
         score, tops = (np.sort(x[j, self.known[j]]) for x in (self.x, self._tops))
-        shares = np.linspace(start, stop, STEPS + 2)[1:-1].clip(0.02, 0.98)
+        shares = np.linspace(start, stop, STEPS + 2)[1:-1].clip(0, 0.99)
         lower = np.unique(score[(shares * len(score)).astype(int)])
         lower = lower[lower < score[-1]]
         steps = []

@@ -11,7 +11,7 @@ LONGEST_PERIOD = 8
 LONG_TABLE = 10_000  # Ordered cells, past which the layer's costly steps are spread over sweeps.
 MOST_EARLY = 150
 # Longer tables get less, since a slight cluster can be real there.
-MOST_FAVOUR, FAVOUR_BY_ROWS = 0.1, 5.0
+MOST_FAVOUR, FAVOUR_BY_ROWS = 0.15, 7.0
 
 
 def early_sweeps(warmup: int) -> int:

@@ -17,6 +17,7 @@ SLOTS, PARENTS, VARYING = 12, 8, 4
 # A term's prior odds are (EVEN_ODDS / candidates) ** SPARSITY. The power is over 1, so that false
 # terms grow rarer as the candidates grow many.
 EVEN_ODDS, SPARSITY = 70, 1.6
+SHORT_TABLE = 300  # Rows, under which the odds fall: a term's noise costs more than its bias.
 BINARY_TARGET = 0.6  # Its gains count so much against a rival's, as its terms are slow to sample.
 MOST_ROWS, MOST_WORK = 20_000, 2e10
 
@@ -43,6 +44,7 @@ def screen(cells: Cells, grouping: int | None, time: int | None) -> Layer | None
             chosen.take(term, VARYING)
     varying = len(chosen.terms)
     log_odds = SPARSITY * np.log(EVEN_ODDS / max(d * (d - 1) * (d + 2) / 2, EVEN_ODDS))
+    log_odds += 2 * np.log(min(rows / SHORT_TABLE, 1))
     # Terms that set the same columns in the other direction are rivals, and the best one blocks
     # them. So the target with most to gain goes first.
     found = [table.search(j, log_odds) for j in range(d)]

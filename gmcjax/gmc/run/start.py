@@ -1,4 +1,4 @@
-"""A chain's random starting state: groups' means, regression fills and k-means."""
+"""A chain's random starting state: warps, groups' means, regression fills and k-means."""
 
 import jax
 import numpy as np
@@ -23,11 +23,12 @@ from gmcjax.gmc.model.state import (
     State,
     Sticks,
 )
-from gmcjax.gmc.model.warp import GRID
+from gmcjax.gmc.model.warp import GRID, Knots, rewarp
 from gmcjax.gmc.run.screening import Layer
 
 NOISE_SHARE = 0.2  # With factors: of what the other entries leave unexplained.
 ROWS_PER_CLUSTER = 50  # Spare clusters are slow to empty, and cost accuracy until they do.
+WARP_ROWS, WARP_ROUNDS, LEAST_RISE = 3000, 3, 0.05
 PAIRS_AT_ONCE = 2**22  # Of a row and a group.
 
 Latent = Float[np.ndarray, "latent row"]
@@ -39,7 +40,9 @@ def start_state(
     """Return a state that is not in blocks, as `cells` are not."""
     u, gaps, comps = _inside_cells(rng, cells), cells.gaps, options.components
     groupings: list[Groups] = []
-    knots, offset = np.tile(GRID, (len(u) - cells.owns.sum(), 1)), None
+    ordered, some = len(u) - cells.owns.sum(), slice(None, None, -(-u.shape[1] // WARP_ROWS))
+    knots, offset = _normalising_knots(rng, u[:, some], gaps[:, some], ordered), None
+    u[:ordered] = rewarp(u[:ordered], GRID, knots)
     group, context = cells.group.copy(), np.zeros(u.shape[1], int)
     for own in group:
         contexts = len(groupings[-1].effect) if groupings else comps
@@ -94,6 +97,26 @@ def _inside_cells(rng: np.random.Generator, cells: Cells) -> Latent:
             t[:] = ndtri(ndtr(low) * (1 - t) + ndtr(high) * t).clip(-5, 5).clip(low, high)
         t[~known] = t[known].mean() if known.any() else 0
     return z
+
+
+def _normalising_knots(
+    rng: np.random.Generator, score: Latent, gaps: Bool[np.ndarray, "latent row"], ordered: int
+) -> Knots:
+    """Return warps under which each column is normal with its gaps filled, not just its cells.
+
+    Where gaps hide a tail the two differ widely, and the sampler is slow to go from one to the
+    other, with its fills too short meanwhile.
+    """
+    knots = np.tile(GRID, (ordered, 1))
+    for _ in range(WARP_ROUNDS):
+        z = np.vstack([rewarp(score[:ordered], GRID, knots), score[ordered:]])
+        _fill_by_regression(rng, z, gaps)
+        filled_below = ((z[:ordered, None] < knots[..., None]) & gaps[:ordered, None]).sum(2)
+        seen = (~gaps[:ordered]).sum(1, keepdims=True) + 1
+        rises = np.diff(ndtri((seen * ndtr(GRID) + filled_below) / (z.shape[1] + 1)), prepend=0)
+        rises[:, 1:] = rises[:, 1:].clip(LEAST_RISE)
+        knots = rises.cumsum(1, np.float32)
+    return knots
 
 
 def _take_off_effects(
