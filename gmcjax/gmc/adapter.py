@@ -15,11 +15,14 @@ from gmcjax.gmc.checks.quality import Disclosure, compare
 from gmcjax.gmc.model.encoding import NEW, Encoding, Matrix
 from gmcjax.gmc.model.margins import Margin, Numbers, Vector
 from gmcjax.gmc.model.state import FAR, Terms
+from gmcjax.gmc.posterior.outcomes.survival import Survival
+from gmcjax.gmc.posterior.thinning import kept_fills
 from gmcjax.gmc.result import GMCResult
 from gmcjax.gmc.run.structure import with_keys
 from gmcjax.tables.codec.column import Column
 from gmcjax.tables.codec.given import LABELS_REASON
 from gmcjax.tables.codec.schema import Encoded, Schema
+from gmcjax.tables.infer.follow_up import find_follow_up
 from gmcjax.tables.infer.keys import text_codes
 
 MOST_VALUES = 200  # At which a margin is reported by default.
@@ -112,7 +115,19 @@ def _numbers(schema: Schema, table: pd.DataFrame) -> Matrix:
     return np.where(low == high, low, np.where(np.isfinite(high), high, low))
 
 
-def terms_table(fit: GMCResult) -> pd.DataFrame:
+def survival_of(fit: GMCResult) -> Survival | None:
+    """Return the Cox model for the fitted table's gaps, if it has a follow-up time and an event."""
+    if fit._training is None or fit.options.terms is False or fit.options.prior == "published":
+        return None
+    pair = find_follow_up(fit.schema.modelled)
+    if pair is None or not (fills := kept_fills(fit._training.chains, 1, fit.seed)):
+        return None
+    low, high, wanted = encode_new_rows(fit, fit._training.table, "refuse")
+    intervals = *fit._posterior.encoding.with_shared(low, high), wanted
+    return Survival.learn(fit.schema, fit._posterior, intervals, pair, fills[0], fit.seed)
+
+
+def terms_table(fit: GMCResult, survival: Survival | None) -> pd.DataFrame:
     parameters, encoding = fit._posterior.parameters, fit._posterior.encoding
     names, rows = fit.groups["parameters"].coords["latent"], []
     if parameters.terms is not None:
@@ -138,6 +153,11 @@ def terms_table(fit: GMCResult) -> pd.DataFrame:
                     ("square", f"{names[a]}^2") if a == b else ("product", f"{names[a]}:{names[b]}")
                 )
             rows.append((names[target], text, kind, probability, size))
+    if survival is not None:
+        labels = [column.label for column in fit.schema.modelled]
+        outcome = f"Surv({labels[survival.time]}, {labels[survival.event]})"
+        for j in (*survival.served, *survival.spared):
+            rows.append((outcome, labels[j], "hazard", float(j in survival.served), np.nan))
     table = pd.DataFrame(rows, columns=["column", "term", "kind", "probability", "coefficient"])
     table = table.astype({"probability": float, "coefficient": float})
     return table.sort_values("probability", ascending=False, kind="stable", ignore_index=True)

@@ -1,6 +1,7 @@
 """`GMCFit`: a fitted Gaussian mixture copula, in the terms of its table."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from gmcjax.errors import GmcjaxError
 from gmcjax.gmc import adapter, saving
 from gmcjax.gmc.adapter import MarginDraws, Quality
 from gmcjax.gmc.posterior.likelihood import log_predictive
+from gmcjax.gmc.posterior.outcomes.survival import Survival
 from gmcjax.gmc.posterior.thinning import kept_fills
 from gmcjax.gmc.result import GMCResult
 from gmcjax.inference.imputations import MOST_TABLES, Imputations
@@ -54,8 +56,11 @@ class GMCFit(GMCResult):
 
         `probability` is the share of draws that use it. `coefficient` is its mean in those, in
         normal scores; for a random slope, the standard deviation between groups.
+
+        In a table with a follow-up time and its event, each covariate with missing values has a row
+        of kind "hazard". Its `probability` is 1 if they are imputed under a Cox model, and else 0.
         """
-        return adapter.terms_table(self)
+        return adapter.terms_table(self, self._survival)
 
     @property
     def table(self) -> pd.DataFrame | None:
@@ -93,15 +98,20 @@ class GMCFit(GMCResult):
             adapter.warn_of_unfilled_labels(self.schema, new_rows)
             table, drawn = new_rows.copy(), None
         encoding, known = self._posterior.encoding, None
-        if drawn is None or encoding.fixed:
+        survival = self._survival if new_rows is None else None
+        if drawn is None or encoding.fixed or survival:
             low, high, wanted = adapter.encode_new_rows(self, table, unseen)
             known = np.where(low == high, low, np.nan) if encoding.fixed else None
-        if drawn is None:
             low, high = encoding.with_shared(low, high)
+        if drawn is None:
             size, what = 8 * m * int(wanted.sum()), f"{m:,} completed tables"
             check_memory(size, what, "Ask for a smaller m.")
             with WorkerPool("Imputing", "rows", progress) as workers:
                 drawn = self._posterior.impute(low, high, wanted, m, seed, workers)
+        if survival and survival.served:
+            resampler = survival.resampler(self._posterior, (low, high, wanted))
+            with WorkerPool("Imputing", "candidates", progress) as workers:
+                drawn = resampler.resample(drawn, survival.served, seed, workers)
         complete, shape = self.schema.completer(table), (len(table), len(self.schema.modelled))
 
         def build(index: int) -> pd.DataFrame:
@@ -226,6 +236,10 @@ class GMCFit(GMCResult):
         """
         fit, training = (self, self._rows("save them")) if rows else (self.shareable(), None)
         write_fit(path, saving.to_saved(fit, training))
+
+    @cached_property
+    def _survival(self) -> Survival | None:
+        return adapter.survival_of(self)
 
     def _check_codes(self, rows: pd.DataFrame) -> None:
         margins = self._posterior.encoding.margins.items()

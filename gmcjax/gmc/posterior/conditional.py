@@ -4,7 +4,9 @@ Gibbs steps alone would leave a row with many gaps in whichever component it sta
 row starts from importance sampling with its gaps integrated out, and Gibbs steps only polish it.
 """
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
@@ -26,20 +28,24 @@ from gmcjax.numerics.draws import (
 from gmcjax.parallel import WorkerPool
 
 POLISH = 8  # Gibbs steps, and as many again for each grouping.
+APART = 4  # Gibbs steps between a row's successive draws.
 
 
 def draw_given(
-    key: Key, cells: Cells, parameters: Parameters, workers: WorkerPool
+    key: Key, cells: Cells, parameters: Parameters, workers: WorkerPool, count: int = 1
 ) -> tuple[Float[np.ndarray, "latent row"], Int[np.ndarray, "grouping row"]]:
-    """Draw z less the effects, and the groups, for cells that are not in blocks."""
-    drawn = []
+    """Draw z less the effects, and the groups, for cells that are not in blocks.
+
+    The rows come back `count` times over. Those draws share their start, which is the costly part.
+    """
+    drawn, n = [], len(cells.present)
     with jax.enable_x64(False):
         placed = jax.device_put(parameters)
         for number, block in enumerate(blocks_of(cells, parameters)):
-            drawn.append(jax.tree.map(np.asarray, _draw_block(key, number, block, placed)))
-            workers.tick(int(block.cells.present.sum()))
-    rows = jax.tree.map(lambda *parts: from_blocks(np.stack(parts), len(cells.present)), *drawn)
-    return rows.ungrouped, rows.group
+            drawn.append(jax.tree.map(np.asarray, _drawer(count)(key, number, block, placed)))
+            workers.tick(count * int(block.cells.present.sum()))
+    z, group = (np.hstack(list(from_blocks(np.stack(x), n))) for x in zip(*drawn, strict=True))
+    return z, group
 
 
 def with_new_groups(parameters: Parameters, fresh: list[int]) -> Parameters:
@@ -74,16 +80,26 @@ def with_new_groups(parameters: Parameters, fresh: list[int]) -> Parameters:
     return parameters._replace(components=components, factors=factors, groupings=tuple(groupings))
 
 
-@partial(quick_jit, brief=True)
-def _draw_block(key: Key, number: int, block: Block, parameters: Parameters) -> Rows:
-    with jax.default_matmul_precision("highest"):
-        model = Model.of(parameters)
+@cache
+def _drawer(count: int) -> Callable[..., tuple[Array, Array]]:
+    def draw_block(
+        key: Key, number: int, block: Block, parameters: Parameters
+    ) -> tuple[Float[Array, "draw latent row"], Int[Array, "draw grouping row"]]:
+        with jax.default_matmul_precision("highest"):
+            model = Model.of(parameters)
+            ends = POLISH * (1 + len(model.proposals)) + APART * np.arange(count)
 
-        def polish(turn: Array, rows: Rows) -> Rows:
-            return draw_rows(substream(key, number, 2 + turn), turn, rows, block.cells, model)
+            def polish(turn: Array, rows: Rows) -> Rows:
+                return draw_rows(substream(key, number, 2 + turn), turn, rows, block.cells, model)
 
-        start = _draw_start(substream(key, number), block, model)
-        return lax.fori_loop(0, POLISH * (1 + len(model.proposals)), polish, start)
+            def advance(rows: Rows, turns: Array) -> tuple[Rows, tuple[Array, Array]]:
+                rows = lax.fori_loop(turns[0], turns[1], polish, rows)
+                return rows, (rows.ungrouped, rows.group)
+
+            start = _draw_start(substream(key, number), block, model)
+            return lax.scan(advance, start, jnp.asarray(list(pairwise([0, *ends]))))[1]
+
+    return quick_jit(draw_block, brief=True)
 
 
 def _draw_start(key: Key, block: Block, model: Model) -> Rows:

@@ -160,6 +160,29 @@ class Posterior:
         law = LatentMixture.of(jax.tree.map(lambda x: x[None], self.draw(draw)))
         return law if adjust else law.tabulated()
 
+    def rows_given(
+        self,
+        draw: int,
+        low: Matrix,
+        high: Matrix,
+        seeds: list[int],
+        adjust: bool,
+        workers: WorkerPool,
+        count: int = 1,
+    ) -> Float[np.ndarray, "count row column"]:
+        """Draw each row given its intervals, under one posterior draw. See `draw_given`."""
+        law, width = self.law_at(draw, adjust), len(self.encoding.columns)
+        numbers = np.empty((count, len(low), width))
+        for new, own, parameters in self.by_novelty(draw, low, high):
+            cells = self.encoding.cells(low[own], high[own], law, adjust)
+            u, group = draw_given(new_key(*seeds, new), cells, parameters, workers, count)
+            shifted = law._replace(
+                groupings=group_laws(jax.tree.map(lambda x: x[None], parameters))
+            )
+            drawn = self.encoding.decode_rows(u, group, shifted, adjust)
+            numbers[:, own] = drawn.reshape(count, -1, width)
+        return numbers
+
     def _given(
         self,
         low: Matrix,
@@ -176,16 +199,8 @@ class Posterior:
 
         def run(index: int) -> None:
             draw, rows = jobs[index]
-            law = self.law_at(draw, adjust)
-            numbers = np.empty((len(rows), len(self.encoding.columns)))
-            for new, own, parameters in self.by_novelty(draw, low[rows], high[rows]):
-                cells = self.encoding.cells(low[rows[own]], high[rows[own]], law, adjust)
-                u, group = draw_given(new_key(seed, stream, index, new), cells, parameters, workers)
-                shifted = law._replace(
-                    groupings=group_laws(jax.tree.map(lambda x: x[None], parameters))
-                )
-                numbers[own] = self.encoding.decode_rows(u, group, shifted, adjust)
-            keep(index, numbers)
+            seeds = [seed, stream, index]
+            keep(index, self.rows_given(draw, low[rows], high[rows], seeds, adjust, workers)[0])
 
         workers.plan(sum(len(rows) for _, rows in jobs))
         workers.map(run, range(len(jobs)))

@@ -1,0 +1,1 @@
+"""Imputations that are compatible with a regression model of an outcome."""
