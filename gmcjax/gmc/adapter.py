@@ -220,7 +220,8 @@ def mark_new_groups(
         empty = replace(schema, columns=plain).encode(table, "gap").wanted
         for j in named:
             unseen = (low[:, j] < high[:, j]) & ~empty[:, j]
-            low[unseen, j] = high[unseen, j] = NEW
+            cells = table.iloc[unseen, schema.places(table)[schema.positions[j]]]
+            low[unseen, j] = high[unseen, j] = NEW - 1 - text_codes(cells)
 
 
 def with_new_labels(fit: GMCResult, table: pd.DataFrame, size: int) -> pd.DataFrame:

@@ -7,6 +7,7 @@ row starts from importance sampling with its gaps integrated out, and Gibbs step
 from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +32,12 @@ POLISH = 8  # Gibbs steps, and as many again for each grouping.
 APART = 4  # Gibbs steps between a row's successive draws.
 
 
+class Drawn(NamedTuple):
+    z: Float[np.ndarray, "latent row"]
+    group: Int[np.ndarray, "grouping row"]
+    label: Int[np.ndarray, " row"]
+
+
 def draw_given(
     key: Key, cells: Cells, parameters: Parameters, workers: WorkerPool, count: int = 1
 ) -> tuple[Float[np.ndarray, "latent row"], Int[np.ndarray, "grouping row"]]:
@@ -38,14 +45,20 @@ def draw_given(
 
     The rows come back `count` times over. Those draws share their start, which is the costly part.
     """
+    return draw_labelled(key, cells, parameters, workers, count)[:2]
+
+
+def draw_labelled(
+    key: Key, cells: Cells, parameters: Parameters, workers: WorkerPool, count: int = 1
+) -> Drawn:
+    """As `draw_given`, with the rows' components."""
     drawn, n = [], len(cells.present)
     with jax.enable_x64(False):
         placed = jax.device_put(parameters)
         for number, block in enumerate(blocks_of(cells, parameters)):
             drawn.append(jax.tree.map(np.asarray, _drawer(count)(key, number, block, placed)))
             workers.tick(count * int(block.cells.present.sum()))
-    z, group = (np.hstack(list(from_blocks(np.stack(x), n))) for x in zip(*drawn, strict=True))
-    return z, group
+    return Drawn(*(np.hstack(list(from_blocks(np.stack(x), n))) for x in zip(*drawn, strict=True)))
 
 
 def with_new_groups(parameters: Parameters, fresh: list[int]) -> Parameters:
@@ -81,10 +94,11 @@ def with_new_groups(parameters: Parameters, fresh: list[int]) -> Parameters:
 
 
 @cache
-def _drawer(count: int) -> Callable[..., tuple[Array, Array]]:
+def _drawer(count: int) -> Callable[..., tuple[Array, ...]]:
     def draw_block(
         key: Key, number: int, block: Block, parameters: Parameters
-    ) -> tuple[Float[Array, "draw latent row"], Int[Array, "draw grouping row"]]:
+    ) -> tuple[Array, ...]:
+        """Return the fields of `Drawn`, each behind an axis of draws."""
         with jax.default_matmul_precision("highest"):
             model = Model.of(parameters)
             ends = POLISH * (1 + len(model.proposals)) + APART * np.arange(count)
@@ -92,9 +106,9 @@ def _drawer(count: int) -> Callable[..., tuple[Array, Array]]:
             def polish(turn: Array, rows: Rows) -> Rows:
                 return draw_rows(substream(key, number, 2 + turn), turn, rows, block.cells, model)
 
-            def advance(rows: Rows, turns: Array) -> tuple[Rows, tuple[Array, Array]]:
+            def advance(rows: Rows, turns: Array) -> tuple[Rows, tuple[Array, ...]]:
                 rows = lax.fori_loop(turns[0], turns[1], polish, rows)
-                return rows, (rows.ungrouped, rows.group)
+                return rows, (rows.ungrouped, rows.group, rows.label)
 
             start = _draw_start(substream(key, number), block, model)
             return lax.scan(advance, start, jnp.asarray(list(pairwise([0, *ends]))))[1]

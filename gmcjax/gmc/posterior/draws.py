@@ -1,7 +1,7 @@
 """What the posterior draws say about rows outside the fit, as the sampler's numbers."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -14,6 +14,7 @@ from gmcjax.gmc.model.latent_mixture import LatentMixture, bin_cuts, group_laws
 from gmcjax.gmc.model.margins import Vector
 from gmcjax.gmc.model.state import Parameters
 from gmcjax.gmc.posterior.conditional import draw_given, with_new_groups
+from gmcjax.gmc.posterior.new_groups import draw_together, new_members, rows_together
 from gmcjax.gmc.posterior.panels import Panel
 from gmcjax.gmc.posterior.thinning import Fills, spread
 from gmcjax.numerics.draws import new_key
@@ -133,7 +134,11 @@ class Posterior:
         """Return `m` fills of the `wanted` cells, each from one posterior draw."""
         cells = {j: np.flatnonzero(own) for j, own in enumerate(wanted.T) if own.any()}
         fills = [{j: (rows, np.empty(len(rows))) for j, rows in cells.items()} for _ in range(m)]
-        chunks = _chunks(np.flatnonzero(wanted.any(1)))
+        together = rows_together(new_members(self.encoding, low, high), wanted.any(1))
+        alone = _chunks(np.setdiff1d(np.flatnonzero(wanted.any(1)), together))
+        # Each of those rows has a covariance matrix of its own.
+        most = np.clip(SPAN_CELLS // len(self.encoding.owner) ** 2, 16, CHUNK)
+        chunks = alone + _chunks(together, most)
         jobs = [(draw, rows) for draw in spread(m, self.shape, seed) for rows in chunks]
 
         def keep(index: int, drawn: Matrix) -> None:
@@ -142,7 +147,8 @@ class Posterior:
                 own = wanted[rows, j]
                 values[np.searchsorted(every, rows[own])] = drawn[own, j]
 
-        self._given(low, high, jobs, seed, True, workers, keep)
+        joint = np.tile(np.arange(len(chunks)) >= len(alone), m)
+        self._given(low, high, jobs, seed, True, workers, keep, set(np.flatnonzero(joint)))
         return fills
 
     def by_novelty(
@@ -183,6 +189,19 @@ class Posterior:
             numbers[:, own] = drawn.reshape(count, -1, width)
         return numbers
 
+    def _groups_given(self, draw: int, low: Matrix, high: Matrix, seeds: list[int]) -> Matrix:
+        law, member = self.law_at(draw, True), new_members(self.encoding, low, high)
+        cells = self.encoding.cells(low, high, law)
+        (z, group, _), unlike = draw_together(seeds, cells, member, self.draw(draw))
+        # A new group's name is known already, so any other may stand for it.
+        numbers = self.encoding.decode_rows(z, group * (member < 0), law._replace(groupings=()))
+        if unlike.any():
+            apart = self.rows_given(
+                draw, low[unlike], high[unlike], [*seeds, 0], True, WorkerPool()
+            )
+            numbers[unlike] = apart[0]
+        return numbers
+
     def _given(
         self,
         low: Matrix,
@@ -192,15 +211,23 @@ class Posterior:
         adjust: bool,
         workers: WorkerPool,
         keep: Callable[[int, Matrix], None],
+        joint: Container[int] = (),
     ) -> None:
-        """Draw the rows of each job given their intervals, and pass them on to `keep`."""
+        """Draw the rows of each job given their intervals, and pass them on to `keep`.
+
+        In the `joint` jobs, the rows of a new group share its effects.
+        """
         # Batches of rows that are filled one after another under one seed must not share noise.
         stream = zlib.crc32(np.ascontiguousarray(low).data)
 
         def run(index: int) -> None:
             draw, rows = jobs[index]
             seeds = [seed, stream, index]
-            keep(index, self.rows_given(draw, low[rows], high[rows], seeds, adjust, workers)[0])
+            if index in joint:
+                keep(index, self._groups_given(draw, low[rows], high[rows], seeds))
+                workers.tick(len(rows))
+            else:
+                keep(index, self.rows_given(draw, low[rows], high[rows], seeds, adjust, workers)[0])
 
         workers.plan(sum(len(rows) for _, rows in jobs))
         workers.map(run, range(len(jobs)))
