@@ -13,6 +13,7 @@ from gmcjax.atomic import PathLike
 from gmcjax.errors import GmcjaxError
 from gmcjax.gmc import adapter, saving
 from gmcjax.gmc.adapter import MarginDraws, Quality
+from gmcjax.gmc.holdout import check_fills
 from gmcjax.gmc.posterior.likelihood import log_predictive
 from gmcjax.gmc.posterior.outcomes.survival import Survival
 from gmcjax.gmc.posterior.thinning import kept_fills
@@ -194,6 +195,29 @@ class GMCFit(GMCResult):
         """
         spans = self.shareable()._spans(self._size(n), resolve_seed(seed), draws, adjust, False)
         return recut(spans, whole_number("rows", rows))
+
+    def check(
+        self,
+        share: float = 0.1,
+        m: int = 10,
+        seed: int | None = None,
+        *,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
+        """Hide observed cells, fit again without them, and score their fills by column.
+
+        `hidden` counts the cells. `skill` is 1 for perfect fills, and 0 for observed values drawn
+        at random. `coverage` is 0.8 for calibrated fills, and lower for overconfident ones. Each
+        has its standard error. It takes about as long as the fit did.
+
+        Args:
+            share: Of each column's observed cells, up to 0.5.
+            m: How many times each is filled.
+            seed: By default, the fit's.
+            progress: Whether to show a bar. By default, in terminals and notebooks.
+        """
+        checks = check_fills(self, GMCFit.impute, share, m, seed, progress)
+        return pd.DataFrame(checks.values(), pd.Index(list(checks), name="column"))
 
     def quality(
         self,

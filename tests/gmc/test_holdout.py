@@ -50,11 +50,11 @@ def normal_fit():
 
 def test_a_bivariate_normal_has_its_closed_form(normal_fit):
     before = normal_fit.table
-    checks = frame(check_fills(normal_fit, GMCFit.impute, share=0.3))
+    checks = normal_fit.check(0.3)
     assert_near(checks, 1 - SD)
     assert (checks.skill_se < 0.03).all()
     assert (abs(checks.hidden - 900) < 4 * np.sqrt(900 * 0.7)).all()
-    assert checks.equals(frame(check_fills(normal_fit, GMCFit.impute, share=0.3)))
+    assert checks.equals(normal_fit.check(0.3))
     assert normal_fit.table.equals(before)
 
 

@@ -115,8 +115,8 @@ class Candidates:
             found.append((odds[best], Term(target, first, second, centre)))
         return found
 
-    def heirs(self, term: Term) -> list[Term]:
-        """Return the same term for the other entries that show it, the clearest first.
+    def heirs(self, term: Term) -> list[tuple[float, Term]]:
+        """Return the same term for the other entries that show it, with their log odds.
 
         Entries are correlated through u, which leaves a target's terms out. So what depends on the
         target itself needs them too, and the search, which holds the target fixed, cannot see that.
@@ -130,8 +130,9 @@ class Candidates:
             y, x = (both - design @ np.linalg.lstsq(design, both)[0]).T
             share = (x @ y) ** 2 / max((x @ x) * (y @ y), 1e-9)
             if share > max(LEAST_SHARE, HEIR_EVIDENCE**2 / rows.sum().clip(1)):
-                found.append((share, term._replace(target=int(j), inherited=True)))
-        return [heir for _, heir in sorted(found, reverse=True)]
+                odds = (share * rows.sum() - np.log1p(rows.sum() / 4)) / 2
+                found.append((odds, term._replace(target=int(j), inherited=True)))
+        return found
 
     def random_slopes(self, group: Int[np.ndarray, " row"], time: int | None) -> list[Term]:
         """Return the slopes that differ between groups by more than chance, the clearest first."""

@@ -51,11 +51,15 @@ def screen(cells: Cells, grouping: int | None, time: int | None) -> Layer | None
     weight = np.where(table.binary, BINARY_TARGET, 1)
     found.sort(key=lambda terms: -sum(max(gain, 0) * weight[t.target] for gain, t in terms))
     ranked = [(gain, term) for terms in found for gain, term in terms]
-    clear = [term for gain, term in ranked if gain > ranked[0][0] / 10 and gain > 0]
-    clear = [term for term in clear if chosen.take(term, SLOTS)]
-    # An heir becomes a target, and so would block the terms of which it is a parent.
-    related = (own for kin in (table.siblings, table.heirs) for t in clear for own in kin(t))
-    for term in [*related, *(term for _, term in sorted(ranked, reverse=True))]:
+    clear = [(gain, term) for gain, term in ranked if gain > max(ranked[0][0] / 10, 0)]
+    heirs: list[tuple[float, Term]] = []
+    for gain, term in clear:
+        # An heir becomes a target, so only a clearer one may go before a term that it would block.
+        for _, heir in sorted((own for own in heirs if own[0] > gain), reverse=True):
+            chosen.take(heir, SLOTS)
+        if chosen.take(term, SLOTS):
+            heirs += table.heirs(term) + [(gain, own) for own in table.siblings(term)]
+    for _, term in [*sorted(heirs, reverse=True), *sorted(ranked, reverse=True)]:
         chosen.take(term, SLOTS)
     if not chosen.terms:
         return None

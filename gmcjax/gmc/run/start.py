@@ -52,10 +52,13 @@ def start_state(
     if layer is not None:
         z = u + sum(own.effect.T[:, member] for own, member in zip(groupings, group, strict=True))
         x = terms.features(layer.terms, z.astype(np.float32), knots)
-        offset = terms.offset(layer.terms, x, [None] * len(group), group).astype(np.float32)
+        if (c := layer.grouping) is not None:
+            target = layer.terms.target[: layer.varying]
+            seen_x = ~gaps[target] * x[: layer.varying]
+            groupings[c] = _with_slopes(groupings[c], group[c], seen_x, u[target])
+        slopes = [own.slope for own in groupings]
+        offset = terms.offset(layer.terms, x, slopes, group).astype(np.float32)
         u -= ~gaps * offset
-        if layer.grouping is not None:
-            groupings[layer.grouping] = _with_slopes(groupings[layer.grouping], layer.varying)
     eta, factors = _principal_factors(rng, u, options.factors) if options.factors else (u, None)
 
     k, n = eta.shape
@@ -79,10 +82,20 @@ def start_state(
     return State(parameters._replace(terms=layer and layer.terms), rows)
 
 
-def _with_slopes(groups: Groups, varying: int) -> Groups:
-    centre = np.pad(groups.spread.centre, (0, varying))
-    precision = np.diag(np.r_[groups.spread.precision.diagonal(), np.full(varying, 10.0)])
-    slope = np.zeros((len(groups.effect), varying))
+def _with_slopes(
+    groups: Groups,
+    group: Int[np.ndarray, " row"],
+    x: Float[np.ndarray, "varying row"],
+    y: Float[np.ndarray, "varying row"],
+) -> Groups:
+    """Start from each group's own slopes. From 0, the clusters would take their place."""
+    y = y - x * ((x * y).sum(1) / (x * x).sum(1).clip(1e-9))[:, None]
+    products, squares = (
+        np.array([np.bincount(group, row, len(groups.effect)) for row in own]).T
+        for own in (x * y, x * x)
+    )
+    slope, centre = products / (squares + 0.5), np.pad(groups.spread.centre, (0, len(x)))
+    precision = np.diag(np.r_[groups.spread.precision.diagonal(), 1 / slope.var(0).clip(1e-3)])
     return groups._replace(spread=Spread(centre, precision), slope=slope)
 
 
