@@ -153,25 +153,30 @@ DESIGNS = {
 }
 
 
-def study(design: Design, replicates: int) -> pd.DataFrame:
-    """Compare with each sample's estimate before cells were hidden, which cuts the noise."""
-    rows, truth = [], pd.Series(design.truth)
-    for seed in range(replicates):
-        whole, gappy = design.draw(np.random.default_rng(seed))
-        pooled = gx.impute(gappy, m=10, seed=seed, progress=False).pool(design.analyse)
-        complete, variance = design.analyse(whole)
-        covers = {
-            "coverage": pooled.low.le(truth) & pooled.high.ge(truth),
-            "without gaps": (complete - truth).abs() < 1.96 * variance**0.5,
-        }
-        rows.append(pooled.assign(complete=complete, error=pooled.estimate - complete, **covers))
-    each = pd.concat(rows).groupby(level=0, sort=False)
+def replicate(design: Design, seed: int, **options: object) -> pd.DataFrame:
+    """Compare with the sample's estimate before cells were hidden, which cuts the noise."""
+    (whole, gappy), truth = design.draw(np.random.default_rng(seed)), pd.Series(design.truth)
+    tables = gx.impute(gappy, m=10, seed=seed, progress=False, **options)
+    pooled, (complete, variance) = tables.pool(design.analyse), design.analyse(whole)
+    found = {
+        "complete": complete,
+        "error": pooled.estimate - complete,
+        "coverage": pooled.low.le(truth) & pooled.high.ge(truth),
+        "without gaps": (complete - truth).abs() < 1.96 * variance**0.5,
+        "positive": tables.fit.diagnose().ok,
+        "verdict": str(tables.fit.diagnose()),
+    }
+    return pooled.assign(**found)
+
+
+def summarise(rows: pd.DataFrame) -> pd.DataFrame:
+    each = rows.groupby(level=0, sort=False)
     figures = {
         "kept": each.estimate.mean() / each.complete.mean(),
         "bias in se": each.error.mean() / each.se.mean(),
         "its noise": each.error.sem() / each.se.mean(),
     }
-    return pd.DataFrame(figures).join(each[list(covers)].mean())
+    return pd.DataFrame(figures).join(each[["coverage", "without gaps", "positive"]].mean())
 
 
 if __name__ == "__main__":
@@ -181,4 +186,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", gx.ConvergenceWarning)  # Unconverged runs are counted too.
     for name in arguments.designs:
-        print(f"{name}\n{study(DESIGNS[name], arguments.replicates).round(2)}\n", flush=True)
+        rows = pd.concat(replicate(DESIGNS[name], seed) for seed in range(arguments.replicates))
+        print(f"{name}\n{summarise(rows).round(2).to_string()}\n", flush=True)

@@ -51,7 +51,7 @@ class GMCResult(Result):
         every = quantities.identified(chains, posterior, columns)
         missed = misfit.misfits(chains, posterior, columns)
         findings = verdict.Findings(
-            list(verdict.stuck_cells(chains, columns)),
+            [*verdict.too_short(chains, columns), *verdict.stuck_cells(chains, columns)],
             [own.sentence for own in missed if own.grave],
             [*verdict.notes(chains, columns), *(own.sentence for own in missed if not own.grave)],
         )

@@ -25,6 +25,8 @@ LEVEL, FEW_TESTS = 0.01, 5.0
 # Of a standardised slope. It is the standard error in 400 rows, and half of what is by convention
 # a small effect. A long table differs from any model by less than this somewhere.
 LEAST_SLOPE = 0.05
+# Of a square, to be grave. Its slope rests on the tails, where any model of a real table is off.
+GRAVE_CURVE = 0.1
 FEWEST_ROWS = 30  # That show a level or a term. Fewer have no normal law.
 
 # These bound the work. Tables are many where they are cheap, because their noise costs power.
@@ -81,18 +83,19 @@ def compare(tables: Tables, labels: Sequence[str]) -> list[Misfit]:
         lost, missed = side * (observed - filled), side * (filled - modelled)
         if (size := lost if lost >= LEAST_SLOPE else missed) >= LEAST_SLOPE:
             names = tuple(labels[j] for j in dict.fromkeys(tables.column[list(term)].tolist()))
-            grave = bool(lost >= LEAST_SLOPE)
-            slopes = (observed, filled) if grave else (filled, modelled)
-            found.append((grave, size, Misfit(names, _sentence(names, grave, *slopes), grave)))
+            biased = bool(lost >= LEAST_SLOPE)
+            grave = biased and bool(term[1] != term[2] or lost >= GRAVE_CURVE)
+            slopes = (observed, filled) if biased else (filled, modelled)
+            found.append((grave, size, Misfit(names, _sentence(names, biased, *slopes), grave)))
     return [misfit for *_, misfit in sorted(found, reverse=True)[:MOST_NAMED]]
 
 
-def _sentence(names: Sequence[str], grave: bool, real: float, fitted: float) -> str:
+def _sentence(names: Sequence[str], biased: bool, real: float, fitted: float) -> str:
     target, *factors = names
     term = f"the curve of {target} in {factors[0]}"
     if len(factors) > 1:
         term = f"the interaction of {factors[0]} and {factors[1]} in their effect on {target}"
-    if grave:
+    if biased:
         return (
             f"The model misses {term}: its standardised slope is {real:.2f} where these columns "
             f"are observed, but {fitted:.2f} in the completed tables. Analyses of it are biased."

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from gmcjax.arguments import listing
 from gmcjax.gmc.checks.drift import Drift
+from gmcjax.gmc.checks.information import slowing
 from gmcjax.gmc.model.encoding import Choice
 from gmcjax.gmc.model.margins import Margin
 from gmcjax.gmc.model.options import Options
@@ -19,6 +20,7 @@ from gmcjax.tables.codec.column import Column
 
 # In posterior sds: the most drift over all quantities, and of one beyond so many of its errors.
 MOST_DRIFT, MOST_OWN_DRIFT, DRIFT_ERRORS = 0.15, 0.5, 3
+FORGETTING = 100  # Sweeps that a chain takes to forget its start, in a table without gaps.
 # Fewer chains are no sample of the posterior, so each must cover it all. The rule for that is the
 # one of Gelman and others (2013, section 11.5).
 ENSEMBLE, MAX_R_HAT, MIN_ESS = 8, 1.1, 40
@@ -90,6 +92,16 @@ def verdict(quantities: Draws, options: Options, findings: Findings) -> MixtureV
         converged=not problems,
         drift=overall,
     )
+
+
+def too_short(chains: Chains, columns: Sequence[Column]) -> Iterator[str]:
+    """An ensemble's drift is no evidence until the run is as long as its gaps call for."""
+    factors = slowing(chains)
+    slowest = max(factors, key=factors.__getitem__, default=None)
+    needed = round(FORGETTING * (1 if slowest is None else factors[slowest]))
+    if chains.options.chains >= ENSEMBLE and chains.done < needed:
+        reason = "" if slowest is None else f", given the gaps in {columns[slowest].label}"
+        yield f"The run has {chains.done:,} sweeps, and needs about {needed:,}{reason}."
 
 
 def stuck_cells(chains: Chains, columns: Sequence[Column]) -> Iterator[str]:
