@@ -65,10 +65,9 @@ def seconds_per_sweep(table: pd.DataFrame, device: Any = None, chains: int = 1) 
 def one(rows: int, columns: int, converge: float | None) -> dict[str, Any]:
     warnings.simplefilter("ignore", gx.ConvergenceWarning)
     table, start = mixed_table(rows, columns), time.perf_counter()
-    # A short run is the default one, judged early and always doubled.
-    with patch.dict(
-        vars(stopping), {"LEAST_SWEEPS": SHORT, "MIN_ESS": 0} if converge is None else {}
-    ):
+    # A short run is the default one, judged early and doubled once.
+    short = {"FIRST_SWEEPS": SHORT, "MOST_SWEEPS": 2 * SHORT}
+    with patch.dict(vars(stopping), short if converge is None else {}):
         fit = gx.fit_gmc(table, seed=0)
     while converge and not fit.diagnose().ok and 2 * (time.perf_counter() - start) < converge:
         print(f"{fit.sweeps:,} sweeps: {fit.diagnose()}", file=sys.stderr)

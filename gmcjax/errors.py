@@ -18,4 +18,4 @@ class GmcjaxWarning(UserWarning):
 
 
 class ConvergenceWarning(GmcjaxWarning):
-    """A run that ended before its chains agreed."""
+    """A result whose verdict is negative, or that rests on too few independent draws."""

@@ -60,7 +60,7 @@ def _sections(fit: "gx.Result", seed: int) -> Iterator[str]:
     if isinstance(fit, gx.GMCFit) and fit.entities:
         fit = fit.shareable()  # Plots of real rows would show each entity's own values.
     verdict = fit.diagnose()
-    if isinstance(fit, gx.GMCFit):
+    if isinstance(fit, gx.GMCFit) and not fit.diagnose().converged:
         more = 4 * fit.sweeps
         remedy = f"Fit again with --sweeps {more} on the command line, or sweeps={more} in Python."
         verdict = replace(verdict, remedy=remedy)
@@ -72,7 +72,7 @@ def _sections(fit: "gx.Result", seed: int) -> Iterator[str]:
     else:
         yield _heading("Coefficients", "Posterior means, with 95% intervals.")
         yield _table(_coefficients(fit).join(verdict.table).map("{:.4g}".format))
-    note = "The quantities that mix worst. Chains that have converged overlap, and do not drift."
+    note = "The quantities that mix worst. Chains that have converged do not drift together."
     yield _plot("Chains", note, plots.chains, fit)
 
 

@@ -41,7 +41,7 @@ class GMCImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         spec: Mapping[Any, Any] | None = None,
         *,
         draws: int = 25,
-        chains: int = 4,
+        chains: int | None = None,
         sweeps: int | None = None,
         options: Mapping[str, Any] | None = None,
         random_state: int | np.random.RandomState | None = None,

@@ -93,7 +93,7 @@ def clone(tmp_path, monkeypatch, unoptimized):
     table.to_excel("survey.xlsx", index=False)
     for name in ("survey.csv", "new.csv"):
         table.to_csv(name, index=False)
-    for name in ("LEAST_SWEEPS", "MOST_FIRST", "MOST_SWEEPS"):
+    for name in ("FIRST_SWEEPS", "MOST_SWEEPS"):
         monkeypatch.setattr(stopping, name, SWEEPS)
     for owner, name, sizes in SMALL:
         monkeypatch.setattr(owner, name, with_sizes(getattr(owner, name), sizes))

@@ -77,7 +77,8 @@ def impute(arguments: Namespace) -> None:
     check_memory(4 * fills, f"The fills of {arguments.m:,} copies", "Ask for a smaller -m.")
     seed = _seed(arguments)
     if saved is None:
-        tables = _fit_mixture(arguments, table, spec, seed).impute(m=arguments.m, seed=seed)
+        tables = gx.impute(table, spec, arguments.m, seed, **_given(arguments, *SAMPLING))
+        _say_fit(tables.fit)
     else:
         tables = saved.impute(table, m=arguments.m, seed=seed, unseen=arguments.unseen)
     copies = (_numbered(copy, number) for number, copy in enumerate(tables.stream(), 1))
@@ -213,14 +214,18 @@ def _fit_mixture(
     arguments: Namespace, table: pd.DataFrame, spec: dict[str, Any] | None, seed: int
 ) -> "gx.GMCFit":
     fitted = gx.fit_gmc(table, spec, seed=seed, **_given(arguments, *SAMPLING))
+    _say_fit(fitted)
+    return fitted
+
+
+def _say_fit(fitted: "gx.GMCFit") -> None:
     say(_as_text(fitted.kinds))
     _say_verdict(fitted)
-    return fitted
 
 
 def _say_verdict(fitted: TableFit) -> None:
     verdict = fitted.diagnose()
-    if isinstance(fitted, gx.GMCFit):
+    if isinstance(fitted, gx.GMCFit) and not fitted.diagnose().converged:
         verdict = replace(verdict, remedy=f"Fit again with --sweeps {4 * fitted.sweeps}.")
     say(verdict)
 

@@ -229,7 +229,7 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
 
 def _add_run(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("sampling").add_argument
-    add("--chains", type=_at_least(1), metavar="N", help="how many chains (default: 4)")
+    add("--chains", type=_at_least(1), metavar="N", help="how many chains to run")
     add("--components", type=_at_least(1), metavar="N", help="the most clusters in the mixture")
     add(
         "--budget",

@@ -10,8 +10,9 @@ from jaxtyping import Float
 from scipy.special import ndtr
 
 from gmcjax.arguments import check_prob, listing, suggest
-from gmcjax.errors import GmcjaxError, GmcjaxWarning, TableError
+from gmcjax.errors import ConvergenceWarning, GmcjaxError, GmcjaxWarning, TableError
 from gmcjax.gmc.checks.quality import Disclosure, compare
+from gmcjax.gmc.checks.verdict import MIN_ESS
 from gmcjax.gmc.model.encoding import NEW, Encoding, Matrix
 from gmcjax.gmc.model.margins import Margin, Numbers, Vector
 from gmcjax.gmc.model.state import FAR, Terms
@@ -34,24 +35,38 @@ class MarginDraws:
     """Posterior draws of P(column <= value), in the whole population, gaps included.
 
     `observed` is that share among the observed cells, to within half a cell. Gaps can bias it.
+    `ess` is the smallest effective sample size of the column's traced quantities, if it has any.
     """
 
     name: str
     values: pd.Index
     draws: Float[np.ndarray, "draw value"]
     observed: Float[np.ndarray, " value"]
+    ess: float = np.nan
 
     def band(self, prob: float = 0.95) -> pd.DataFrame:
         """Return the `low`, `median` and `high` of each value's central interval."""
         check_prob(prob)
+        if self.ess < MIN_ESS:
+            warnings.warn(self._caution(), ConvergenceWarning, stacklevel=2)
+        return self._band(prob)
+
+    def _caution(self) -> str:
+        return (
+            f"The draws of {self.name} are worth about {self.ess:.0f} independent ones. That is "
+            "enough to impute, but leaves the ends of a band rough. fit.extend() adds more."
+        )
+
+    def _band(self, prob: float) -> pd.DataFrame:
         levels = [(1 - prob) / 2, 0.5, (1 + prob) / 2]
         # This convention leaves a further draw outside with exactly the stated probability.
         ends = np.quantile(self.draws, levels, axis=0, method="weibull")
         return pd.DataFrame(ends.T, self.values.rename(self.name), ["low", "median", "high"])
 
     def __repr__(self) -> str:
-        table = self.band().assign(observed=self.observed)
-        return f"P({self.name} <= value), with a 95% band:\n{table}"
+        table = self._band(0.95).assign(observed=self.observed)
+        caution = f"\n{self._caution()}" if self.ess < MIN_ESS else ""
+        return f"P({self.name} <= value), with a 95% band:\n{table}{caution}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -251,7 +266,10 @@ def margin_draws(fit: GMCResult, name: Hashable, values: Sequence[object] | None
         draws = _simulated(fit, column, numbers)
     else:
         draws = fit._posterior.cdf(j, numbers, fit._fitted_rows)
-    return MarginDraws(column.label, index, draws, margin.observed(numbers))
+    ess = fit.diagnose().table["ess"]
+    own = (f"margin_cdf[{column.label} <= ", f"imputed_mean[{column.label}]")
+    least = ess[[quantity.startswith(own) for quantity in ess.index]].min()
+    return MarginDraws(column.label, index, draws, margin.observed(numbers), least)
 
 
 def _over_range(column: Column, margin: Margin) -> Vector:

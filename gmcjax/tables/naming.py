@@ -39,7 +39,7 @@ _NAMES = {
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.[A-Za-z]{2,}")
 
 
-def _words(label: str) -> str:
+def words_of(label: str) -> str:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", label)
     return " ".join(re.findall(r"[^\W_]+", spaced.lower()))
 
@@ -54,11 +54,11 @@ def named_as_code(label: str, numbers: Numbers | None = None) -> bool:
 
 def named_as(label: str, *senses: str) -> bool:
     """Tell whether a name has any of these senses, which are keys of `_NAMES`."""
-    return any(re.fullmatch(_NAMES[sense], _words(label)) for sense in senses)
+    return any(re.fullmatch(_NAMES[sense], words_of(label)) for sense in senses)
 
 
 def ends_with_words(label: str, text: str) -> bool:
-    return f" {_words(label)}".endswith(f" {_words(text)}")
+    return f" {words_of(label)}".endswith(f" {words_of(text)}")
 
 
 def why_not_categories(

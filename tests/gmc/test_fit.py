@@ -187,7 +187,7 @@ def test_arviz_reads_the_trace(fit):
     assert summary["r_hat"].max() == pytest.approx(fit.diagnose().table["r_hat"].max(), abs=0.006)
     az.plot_trace(fit.trace)
     plt.close("all")
-    assert fit.trace["parameters"]["mu"].sel(factor="visits").shape == (4, 100, 16)
+    assert fit.trace["parameters"]["mu"].sel(factor="visits").shape == (10, 40, 16)
     labels = fit.trace["clustering"]["label"].to_numpy()
     assert sorted(np.bincount(labels[2, 5], minlength=16)) == sorted(fit.occupancy()[2, 5])
 
@@ -232,29 +232,36 @@ def test_only_a_warm_up_favours_large_clusters(gappy, monkeypatch):
     assert [a.equals(b) for a, b in zip(before, tables(), strict=True)] == [True, False]
 
 
-def test_a_run_grows_until_its_budget_ends_and_then_names_the_columns(gappy, monkeypatch):
-    monkeypatch.setattr("gmcjax.gmc.checks.stopping.MOST_FIRST", 20)
-    with pytest.warns(gx.ConvergenceWarning, match=r"(?s)budget.*\[(x|y|a|visits).*extend"):
-        fitted = gx.fit_gmc(gappy, seed=0, budget=0.4)
-    assert fitted.sweeps > 20 and not fitted.diagnose().ok
-
-
-def test_a_run_near_convergence_doubles_once_past_the_default_budget(gappy, monkeypatch):
-    monkeypatch.setattr("gmcjax.gmc.checks.stopping.MOST_FIRST", 20)
-    monkeypatch.setattr("gmcjax.gmc.checks.stopping.BUDGET", 1e-5)
-    monkeypatch.setattr("gmcjax.gmc.checks.stopping.MIN_ESS", 0)
-    with pytest.warns(gx.ConvergenceWarning):
-        found = [gx.fit_gmc(gappy, seed=0, budget=budget).sweeps for budget in (None, 2e-5, 1e-6)]
-    assert found == [40, 40, 20]
-
-
-def test_the_budget_that_a_warning_names_doubles_the_run(gappy, monkeypatch):
-    monkeypatch.setattr("gmcjax.gmc.checks.stopping.MOST_FIRST", 20)
-    monkeypatch.setattr("gmcjax.gmc.checks.verdict.MAX_R_HAT", 1)
-    with pytest.warns(gx.ConvergenceWarning) as caught:
-        first = gx.fit_gmc(gappy, seed=0, budget=0.4)
+def test_a_run_grows_until_its_budget_ends_and_then_names_a_column(gappy, monkeypatch):
+    monkeypatch.setattr("gmcjax.gmc.checks.stopping.FIRST_SWEEPS", 20)
+    with pytest.warns(gx.ConvergenceWarning, match=r"(?s)budget.*gaps in \w+.*extend") as caught:
+        first = gx.fit_gmc(gappy, seed=0, budget=0.4, terms=False)
         budget = int(re.search(r"budget=(\d+)", str(caught[0].message))[1])
-        assert gx.fit_gmc(gappy, seed=0, budget=budget).sweeps >= 2 * first.sweeps
+        second = gx.fit_gmc(gappy, seed=0, budget=budget, terms=False)
+    assert first.sweeps > 20 and not first.diagnose().ok and second.sweeps >= 2 * first.sweeps
+
+
+def test_a_default_run_goes_on_until_it_has_converged(gappy, monkeypatch):
+    monkeypatch.setattr("gmcjax.gmc.checks.stopping.FIRST_SWEEPS", 40)
+    fitted = gx.fit_gmc(gappy, seed=0, terms=False)
+    assert fitted.sweeps > 100 and "ready to use" in str(fitted.diagnose())
+    assert list(fitted.diagnose().table) == ["r_hat", "ess", "drift"]
+
+
+def test_each_imputation_comes_from_a_chain_of_its_own(gappy):
+    tables = gx.impute(gappy, m=12, seed=0, sweeps=20, terms=False)
+    kept = tables.fit._training.chains.record.fills[1]
+    sums = [table.y[gappy.y.isna()].sum() for table in tables]
+    chains = [np.abs(kept.sum(2) - own).min(1).argmin() for own in sums]
+    assert sorted(chains) == list(range(12))
+    assert gx.impute(gappy, {"copula": QUICK}, m=12, terms=False).fit.options.chains == 2
+
+
+def test_a_band_says_when_it_rests_on_few_draws(fit):
+    rough = replace(fit.margin("visits"), ess=12.0)
+    assert "about 12 independent" in repr(rough) and "independent" not in repr(fit.margin("a"))
+    with pytest.warns(gx.ConvergenceWarning, match="visits.*extend"):
+        rough.band()
 
 
 def test_ctrl_c_stops_the_chains(fit, gappy, monkeypatch, request):
@@ -284,7 +291,7 @@ def test_one_bar_shows_the_time_left(gappy, capsys):
 def test_cells_that_stick_are_reported_though_their_columns_summaries_agree(fit):
     chains, columns = fit._training.chains, fit.schema.modelled
     assert not list(verdict.stuck_cells(chains, columns))
-    rng, fills = np.random.default_rng(0), dict(chains.record.fills)
+    rng, fills = np.random.default_rng(0), {j: x[:4] for j, x in chains.record.fills.items()}
     for j in (1, 7):
         fills[j] = np.stack([rng.permutation(own, axis=1) for own in fills[j]])
     stuck = replace(chains, record=chains.record._replace(fills=fills))

@@ -161,3 +161,14 @@ def test_nested_categories_are_neighbours():
     table = pd.DataFrame({"c": county, "o": other, "s": county // 10, "x": rng.random(2000)})
     order = "".join(chosen(table, nominal="cos"))
     assert "cs" in order or "sc" in order
+
+
+def test_a_number_whose_jumps_other_columns_explain_is_no_grouping():
+    rng = np.random.default_rng(0)
+    code = rng.integers(40, size=1200)
+    level = rng.normal(size=40)[code]
+    table = pd.DataFrame({"code": code, "y": level + rng.normal(0, 0.5, 1200)})
+    assert chosen(table) == ["code"]
+    part = rng.normal(size=1200)
+    assert chosen(table.assign(y=table.y + 9 * part, part=part)) == ["code"]
+    assert chosen(table.assign(twin=table.y + rng.normal(0, 0.05, 1200))) == []

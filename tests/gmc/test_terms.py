@@ -15,6 +15,7 @@ from gmcjax.gmc.gibbs.coefficients import draw_coefficients, sum_terms
 from gmcjax.gmc.model.density import component_laws
 from gmcjax.gmc.model.latent_mixture import LatentMixture
 from gmcjax.gmc.model.options import Options
+from gmcjax.gmc.model.residuals import linear_residuals
 from gmcjax.gmc.posterior.conditional import draw_given
 from gmcjax.gmc.posterior.likelihood import _log_mass
 from gmcjax.gmc.posterior.particles import ROWS, blocks_of
@@ -237,3 +238,43 @@ def test_a_column_that_follows_a_target_inherits_its_term():
     terms = prepare(infer_schema(table), table, Options(), seed=0).layer.terms
     squares = (terms.parent[terms.factor] == 0).all(0) & (terms.basis[1] == 1).all(0)
     assert terms.target[squares][:2].tolist() == [2, 3] and terms.log_odds[1] == 0
+
+
+def shortlist(table):
+    """Return each slot's target and parents, by their places among the latent entries."""
+    terms = prepare(infer_schema(table), table, Options(), seed=0).layer.terms
+    slots = zip(terms.target, *terms.parent[terms.factor], terms.log_odds > -1e3, strict=True)
+    return [tuple(map(int, own)) for *own, used in slots if used], terms
+
+
+def test_a_faint_heir_does_not_block_a_clear_product():
+    a, b, c, noise = np.random.default_rng(0).normal(size=(4, 1500))
+    a = a + 0.06 * c**2
+    table = pd.DataFrame({"a": a, "b": b, "c": c, "y": 0.6 * c**2 + 0.3 * a * b + noise})
+    assert {(3, 2, 2), (3, 0, 1)} <= set(shortlist(table)[0])
+
+
+def test_a_product_with_one_level_brings_in_the_other_levels():
+    rng = np.random.default_rng(0)
+    (x, noise), region = rng.normal(size=(2, 900)), rng.choice([*"ABC"], 900, p=[0.5, 0.3, 0.2])
+    table = pd.DataFrame({"x": x, "y": x * (region == "B") + noise, "region": region})
+    assert {(1, 0, 2), (1, 0, 3)} <= set(shortlist(table)[0])
+
+
+@pytest.mark.parametrize("last", [0, 7, 12])
+def test_a_step_lies_on_the_edge_of_the_right_cell(last):
+    rng = np.random.default_rng(0)
+    count = rng.integers(1, 25, 2000) * (rng.random(2000) < 0.6)
+    table = pd.DataFrame({"count": count, "y": 1.5 * (count > last) + rng.normal(size=2000)})
+    slots, terms = shortlist(table.assign(other=rng.normal(size=2000)))
+    assert slots[0] == (1, 0, 0)
+    assert stats.norm.cdf(terms.basis[0, 0, 0]) == pytest.approx((count <= last).mean(), abs=1e-3)
+
+
+def test_gaps_that_lie_to_one_side_leave_the_screen_no_trend():
+    x, noise = np.random.default_rng(0).normal(size=(2, 4000))
+    known = np.array([np.ones(4000, bool), x < 0.8])
+    y = x + 0.5 * noise
+    centred = known * np.array([x, y - y[known[1]].mean()], np.float32)
+    left = linear_residuals(centred, known, np.arange(2), np.zeros((0, 4000), int))[1, known[1]]
+    assert np.abs(left - 0.5 * noise[known[1]]).max() < 0.1

@@ -19,7 +19,7 @@ QUARTILE = ndtri(0.75)
 def slowing(chains: Chains) -> dict[int, float]:
     """Return 1 + B / W for each filled column: the largest of its mean and its correlations."""
     assert chains.record is not None
-    found, n = {}, len(chains.cells.present)
+    found, n = dict[int, float](), len(chains.cells.present)
     for j, rows in chains.wanted.items():
         column, summaries = chains.encoding.columns[j], chains.record.summaries[j]
         ratios = [np.zeros(1)]

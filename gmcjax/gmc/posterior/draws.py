@@ -134,8 +134,9 @@ class Posterior:
         """Return `m` fills of the `wanted` cells, each from one posterior draw."""
         cells = {j: np.flatnonzero(own) for j, own in enumerate(wanted.T) if own.any()}
         fills = [{j: (rows, np.empty(len(rows))) for j, rows in cells.items()} for _ in range(m)]
-        together = rows_together(new_members(self.encoding, low, high), wanted.any(1))
-        alone = _chunks(np.setdiff1d(np.flatnonzero(wanted.any(1)), together))
+        gappy = np.asarray(wanted.any(1))
+        together = rows_together(new_members(self.encoding, low, high), gappy)
+        alone = _chunks(np.setdiff1d(np.flatnonzero(gappy), together))
         # Each of those rows has a covariance matrix of its own.
         most = np.clip(SPAN_CELLS // len(self.encoding.owner) ** 2, 16, CHUNK)
         chunks = alone + _chunks(together, most)

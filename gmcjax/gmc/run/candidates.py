@@ -123,7 +123,8 @@ class Candidates:
         """
         parents = [term.first.entry, term.second.entry]
         feature, found = self._feature(term.first, term.second)[0], []
-        for j in np.flatnonzero(~np.isin(self.column, self.column[[*parents, term.target]])):
+        taken = self.column[[*parents, term.target]]
+        for j in np.flatnonzero(~np.isin(self.column, taken)).tolist():
             rows = self.known[[j, *parents]].all(0)
             design = np.c_[np.ones(rows.sum()), self.x[parents][:, rows].T]
             both = np.c_[self.x[j, rows], feature[rows]]
@@ -131,7 +132,7 @@ class Candidates:
             share = (x @ y) ** 2 / max((x @ x) * (y @ y), 1e-9)
             if share > max(LEAST_SHARE, HEIR_EVIDENCE**2 / rows.sum().clip(1)):
                 odds = (share * rows.sum() - np.log1p(rows.sum() / 4)) / 2
-                found.append((odds, term._replace(target=int(j), inherited=True)))
+                found.append((odds, term._replace(target=j, inherited=True)))
         return found
 
     def random_slopes(self, group: Int[np.ndarray, " row"], time: int | None) -> list[Term]:
@@ -170,9 +171,9 @@ class Candidates:
         found = []
         for own, other in [(term.first, term.second), (term.second, term.first)]:
             for j in np.flatnonzero(self.column == self.column[own.entry]).tolist():
-                pair = sorted([own._replace(entry=j), other])
+                a, b = sorted([own._replace(entry=j), other])
                 if j != own.entry:
-                    found.append(Term(term.target, *pair, self._feature(*pair)[1], inherited=True))
+                    found.append(Term(term.target, a, b, self._feature(a, b)[1], inherited=True))
         return found
 
     def _sharpened(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from gmcjax.tables.codec.column import Column
+from gmcjax.tables.naming import words_of
 
 MOST_CAUSES = 6  # Censoring included.
 
@@ -27,7 +28,7 @@ _ENDINGS = r"(?:\d\W*)?(?:dead|died|death|deceased|censored)"
 
 def find_follow_up(columns: Sequence[Column]) -> tuple[int, int] | None:
     """Return the places of the time and the event: of several, those that belong together."""
-    words = [_words(column.label) for column in columns]
+    words = [words_of(column.label).split() for column in columns]
     times = {j: _rank(_TIMES, words[j]) for j, c in enumerate(columns) if _could_be_time(c)}
     events = {j: _event_rank(c, words[j]) for j, c in enumerate(columns) if _could_be_event(c)}
     pairs = []
@@ -62,7 +63,3 @@ def _event_rank(column: Column, words: list[str]) -> int | None:
 
 def _rank(patterns: Sequence[str], words: list[str]) -> int | None:
     return next((i for i, own in enumerate(patterns) if re.fullmatch(own, " ".join(words))), None)
-
-
-def _words(label: str) -> list[str]:
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", label).lower())

@@ -139,7 +139,7 @@ class Resampler:
                 picked[chunk] = (log_weight + rng.gumbel(size=log_weight.shape)).argmax(0)
                 x[chunk] = design[picked[chunk], np.arange(len(chunk))]
         for chunk, pool in zip(chunks, pools, strict=True):
-            numbers[np.ix_(rows[chunk], columns)] = pool[picked[chunk], np.arange(len(chunk))]
+            numbers[rows[chunk, None], columns] = pool[picked[chunk], np.arange(len(chunk))]
         return fills | {j: (fills[j][0], numbers[fills[j][0], j]) for j in columns}
 
     def _excess_loss(
