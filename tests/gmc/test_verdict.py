@@ -81,6 +81,6 @@ def test_a_question_under_a_skip_pattern_is_judged_by_its_fills_alone():
     smokes = rng.random(300) < 0.5
     amount = np.where(smokes & (rng.random(300) < 0.8), np.exp(y / 2), np.nan)
     table = pd.DataFrame({"x": x, "smokes": np.where(smokes, "yes", "no"), "amount": amount})
-    fit = gx.fit_gmc(table, {"amount": {"only_if": {"smokes": "yes"}}}, seed=0)
+    fit = gx.fit_gmc(table, {"amount": {"applies": {"smokes": "yes"}}}, seed=0)
     traced = [q for q in fit.diagnose().table.index if "amount" in q]
     assert fit.diagnose().ok and traced and all(q.startswith("imputed") for q in traced)
