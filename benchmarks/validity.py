@@ -134,6 +134,35 @@ def growth(rng: Rng) -> Tables:
     return hide(rng, t.sample(frac=1, random_state=rng), "age", "y", "x")
 
 
+def registry(rng: Rng) -> Tables:
+    """Survival in whole days, by stage, a skewed marker and a yes-or-no risk."""
+    t = covariates(rng, 700, "abc")
+    t = t.assign(stage=np.digitize(t.pop("a"), [-0.5, 0.3, 1.1]), marker=np.exp(t.pop("b")))
+    t["smokes"] = rng.binomial(1, expit(t.c - 0.6))
+    risk = np.exp(0.45 * t.stage + 0.4 * np.log(t.marker) + 0.6 * t.smokes)
+    event, end = 2500 * (rng.exponential(1 / risk)) ** 0.8, rng.uniform(300, 1800, 700)
+    t = t.assign(time=np.ceil(np.minimum(event, end)), died=(event < end).astype(int))
+    return hide(rng, t, "c", "stage", "marker", "smokes")
+
+
+def response(rng: Rng) -> Tables:
+    """A yes-or-no outcome, on which a dose acts more strongly in one sex."""
+    t = covariates(rng, 1500, "xwv").assign(male=rng.integers(2, size=1500))
+    t["y"] = rng.binomial(1, expit(0.3 * t.x + 0.8 * t.male * t.x + 0.4 * t.w - 0.5))
+    return hide(rng, t, "w", "x", "y", "v")
+
+
+def classes(rng: Rng) -> Tables:
+    """Pupils in classes in schools. A class's size is missing in some of its rows."""
+    room = np.arange(75).repeat(14)
+    level, size = rng.normal(size=(2, 75))[:, room]
+    t = covariates(rng, len(room), "xw").assign(size=size.round(2))
+    t = t.assign(school=[f"s{k // 3}" for k in room], room=[f"r{k}" for k in room])
+    t["y"] = 0.5 * rng.normal(size=25)[room // 3] + 0.4 * level + 0.3 * t.w - 0.3 * t["size"]
+    t["y"] += (0.5 + 0.25 * t["size"]) * t.x + rng.normal(size=len(t))
+    return hide(rng, t, "w", "x", "y", "size")
+
+
 DESIGNS = {
     "modifier": Design(modifier, "y ~ arm * x + w", {"arm": 0.5, "arm:x": 0.5}),
     "curves": Design(curves, "y ~ a * b + I(c**2) + d", {"a:b": 0.35, "I(c ** 2)": -0.3}),
@@ -149,6 +178,16 @@ DESIGNS = {
     "regions": Design(regions, "y ~ region * x + w", {"region[T.B]:x": 0.5, "region[T.C]:x": -0.4}),
     "growth": Design(
         growth, "y ~ fed * age + x", {"age": 0.8, "fed:age": 0.2, "x": 0.3}, cluster="subject_id"
+    ),
+    "registry": Design(
+        registry,
+        "time ~ stage + np.log(marker) + smokes",
+        {"stage": 0.45, "np.log(marker)": 0.4, "smokes": 0.6},
+        "cox",
+    ),
+    "response": Design(response, "y ~ male * x + w", {"x": 0.3, "male:x": 0.8}, "logit"),
+    "classes": Design(
+        classes, "y ~ x * size + w", {"x": 0.5, "size": -0.3, "x:size": 0.25}, cluster="school"
     ),
 }
 
