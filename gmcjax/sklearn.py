@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 import gmcjax as gx
 from gmcjax.arguments import whole_number
+from gmcjax.rules.keeping import Rulebook
 from gmcjax.tables.codec.schema import Schema
 
 try:
@@ -73,6 +74,7 @@ class GMCImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             rows |= bool(self.fit_.entities)  # An entity's complete rows tell its fixed values.
             tables = self.fit_.impute(table[rows], m=self.draws, unseen="gap").stream()
             numbers[rows] = _typical(schema, tables)
+        Rulebook(schema).keep(encoded.low, encoded.high, numbers, [self.fit_.seed], None)
         filled = schema.complete(table, numbers)
         if isinstance(X, pd.DataFrame):
             return filled
@@ -89,7 +91,7 @@ class GMCImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             ensure_all_finite="allow-nan",
             ensure_min_samples=2 if reset else 1,
         )
-        names = None if reset else [column.name for column in self.fit_.schema.columns]
+        names = None if reset else [column.name for column in self.fit_.schema.shown]
         return pd.DataFrame(array, columns=names)
 
     def __sklearn_tags__(self) -> Tags:

@@ -24,6 +24,7 @@ LAYERS = [
     FRONT,
     FACADES,
     METHODS,
+    {"rules"},
     {"spec"},
     {"tables"},
     {"inference"},

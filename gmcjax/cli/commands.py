@@ -17,6 +17,7 @@ from gmcjax.atomic import replacing
 from gmcjax.errors import GmcjaxError
 from gmcjax.memory import check_memory
 from gmcjax.reading import read_for
+from gmcjax.rules.learning import describe_rules, learn_rules, rule_options
 from gmcjax.spec.files import read_spec
 from gmcjax.spec.learned import parse_learned
 from gmcjax.spec.sorts import states_margins
@@ -48,14 +49,21 @@ def describe(arguments: Namespace) -> None:
     _check_output(arguments)
     spec = _spec(arguments)
     table = _table(arguments, spec)
-    schema = infer_schema(table, parse_learned(spec))
+    learned = parse_learned(spec)
+    stated, dropped = rule_options(learned.options)
+    schema = learn_rules(infer_schema(table, learned), table, learned, stated, dropped)
     schema.encode(table)
     say(f"Read {len(table):,} rows and {table.shape[1]:,} columns.")
+    rules = describe_rules(schema)
     if arguments.output is None:
         with _standard_output() as file:
             print(_as_text(schema.describe()), file=file, flush=True)
+            if len(rules):
+                print(f"\n{_rules_text(rules)}", file=file, flush=True)
     else:
         write_table([schema.describe().reset_index()], arguments.output)
+        if len(rules):
+            say(_rules_text(rules))
         say(f"Wrote {arguments.output}.")
 
 
@@ -64,7 +72,7 @@ def impute(arguments: Namespace) -> None:
     spec, output = _spec(arguments), arguments.output
     saved = _mixture(_saved_fit(arguments, arguments.fit)) if arguments.fit else None
     if saved is not None:
-        spec = {c.label: _entry_of(c) for c in saved.schema.columns}
+        spec = {c.label: _entry_of(c) for c in saved.schema.shown}
     table = _table(arguments, spec, keep_text=_is_text(output))
     if "imputation" in table.columns:
         raise GmcjaxError(
@@ -106,7 +114,7 @@ def synthesize(arguments: Namespace) -> None:
         if fitted.entities:
             say(f"The rows belong to new entities, not to any real {listing(fitted.entities)}.")
         kept = fitted.simulate(1, seed).columns
-        if left := [c.label for c in fitted.schema.columns if c.name not in kept]:
+        if left := [c.label for c in fitted.schema.shown if c.name not in kept]:
             say(f"Left out, as they are private or not modelled: {listing(left, most=20)}.")
     _write_rows(_typed(chunks, fitted, arguments), rows, arguments.output)
 
@@ -220,7 +228,17 @@ def _fit_mixture(
 
 def _say_fit(fitted: "gx.GMCFit") -> None:
     say(_as_text(fitted.kinds))
+    if len(rules := fitted.rules):
+        say(_rules_text(rules))
     _say_verdict(fitted)
+
+
+def _rules_text(rules: pd.DataFrame) -> str:
+    lines = (
+        f"- {rule} ({'stated' if stated else f'a chance of {chance:.0e}'}; {rows:,} rows)"
+        for rule, _, stated, rows, chance in rules.itertuples(index=False)
+    )
+    return "\n".join(["Rules:", *lines])
 
 
 def _say_verdict(fitted: TableFit) -> None:

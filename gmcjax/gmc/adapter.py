@@ -118,6 +118,7 @@ def quality(
     keys = [c.name for c in schema.columns if c.label in fit.entities and c.name in completed]
     entity = max((text_codes(completed[key]) for key in keys), key=np.max, default=rows)
     entity = np.where(entity < 0, -1 - rows, entity)  # A row without a key is its own entity.
+    schema = replace(schema, columns=schema.shown)
     tables = _numbers(schema, completed), _numbers(schema, synthetic)
     found = compare(schema.modelled, _numbers(schema, real), tables, entity, seed)
     series = {name: pd.Series(getattr(found, name), dtype=float) for name in found._fields[:2]}
@@ -138,7 +139,8 @@ def survival_of(fit: GMCResult) -> Survival | None:
     if pair is None or not (fills := kept_fills(fit._training.chains, 1, fit.seed)):
         return None
     low, high, wanted = encode_new_rows(fit, fit._training.table, "refuse")
-    intervals = *fit._posterior.encoding.with_shared(low, high), wanted
+    low, high = known_cells(fit, low, high)
+    intervals = low, high, wanted & (low < high)
     return Survival.learn(fit.schema, fit._posterior, intervals, pair, fills[0], fit.seed)
 
 
@@ -201,6 +203,11 @@ def encode_new_rows(fit: GMCResult, table: pd.DataFrame, unseen: str) -> Encoded
     return Encoded(
         *with_keys(encoding, schema, fitted, table, encoded.low, encoded.high), encoded.wanted
     )
+
+
+def known_cells(fit: GMCResult, low: Matrix, high: Matrix) -> tuple[Matrix, Matrix]:
+    """Return the intervals, with the cells that an entity's other rows or the rules settle."""
+    return fit._rulebook.deduced(*fit._posterior.encoding.with_shared(low, high))
 
 
 def warn_of_unfilled_labels(schema: Schema, table: pd.DataFrame) -> None:

@@ -17,6 +17,7 @@ from gmcjax.gmc.model.options import (
 from gmcjax.gmc.run.preparing import Devices, prepare
 from gmcjax.inference.imputations import MOST_TABLES, Imputations
 from gmcjax.parallel import WorkerPool
+from gmcjax.rules.learning import learn_rules, rule_options
 from gmcjax.spec.learned import parse_learned
 from gmcjax.tables.codec.given import Table
 from gmcjax.tables.infer.schema import infer_schema
@@ -26,6 +27,8 @@ class FitOptions(ModelOptions, total=False):
     """The keywords of `fit_gmc`, for the functions that hand them on."""
 
     entities: Sequence[Hashable] | None
+    rules: Sequence[str] | bool | None
+    drop_rules: Sequence[str] | bool | None
     chains: int | None
     draws: int | None
     sweeps: int | None
@@ -48,6 +51,8 @@ def fit_gmc(
     time: Hashable | None = None,
     terms: bool | None = None,
     entities: Sequence[Hashable] | None = None,
+    rules: Sequence[str] | bool | None = None,
+    drop_rules: Sequence[str] | bool | None = None,
     chains: int | None = None,
     draws: int | None = None,
     sweeps: int | None = None,
@@ -77,6 +82,9 @@ def fit_gmc(
             but not under the published prior or with one component.
         entities: The columns that name people or the like, who are kept out of synthetic rows and
             saved fits. By default they are found.
+        rules: Conditions that every row keeps, such as "left >= admitted". Others are found, unless
+            this is False.
+        drop_rules: Found rules to leave out, as `fit.rules` writes them, or True for all.
         chains: 10 by default. `impute` runs one for each of its tables, up to 50.
         draws: How many each chain keeps. By default 400 in all, and from 16 to 100 of each.
         sweeps: A fixed length for each chain. By default the run goes on until it converges.
@@ -102,6 +110,8 @@ def fit_gmc(
         "time": time,
         "terms": terms,
         "entities": entities,
+        "rules": rules,
+        "drop_rules": drop_rules,
         "chains": chains,
         "draws": draws,
         "sweeps": sweeps,
@@ -112,7 +122,7 @@ def fit_gmc(
     given = {name: value for name, value in named.items() if value is not None}
     learned, seed = parse_learned(spec), resolve_seed(seed)
     options = Options.parse(learned.options, {**given, **hyperparameters})
-    schema = infer_schema(table, learned)
+    schema = learn_rules(infer_schema(table, learned), table, learned, *rule_options(vars(options)))
     ready = prepare(schema, table, options, seed, devices)
     with WorkerPool("Sampling", "sweeps", progress) as workers:
         return run_to_convergence(ready, partial(GMCFit.of, schema, table.copy()), workers)

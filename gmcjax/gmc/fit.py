@@ -1,7 +1,7 @@
 """`GMCFit`: a fitted Gaussian mixture copula, in the terms of its table."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, Self
 
 import numpy as np
@@ -16,12 +16,15 @@ from gmcjax.gmc.adapter import MarginDraws, Quality
 from gmcjax.gmc.holdout import check_fills
 from gmcjax.gmc.posterior.likelihood import log_predictive
 from gmcjax.gmc.posterior.outcomes.survival import Survival
-from gmcjax.gmc.posterior.thinning import kept_fills
+from gmcjax.gmc.posterior.rules import Ties, keep_rules, synthetic_under_rules
+from gmcjax.gmc.posterior.thinning import kept_fills, spread
 from gmcjax.gmc.result import GMCResult
 from gmcjax.inference.imputations import MOST_TABLES, Imputations
 from gmcjax.inference.storage import Saved, write_fit
 from gmcjax.memory import check_memory
 from gmcjax.parallel import WorkerPool
+from gmcjax.rules.learning import describe_rules
+from gmcjax.rules.stated import refuse_broken
 from gmcjax.tables.codec.chunks import CHUNK_ROWS, recut
 from gmcjax.tables.codec.given import given_table, with_given
 from gmcjax.tables.infer.schema import check_new_rows
@@ -40,6 +43,7 @@ class GMCFit(GMCResult):
         grouped = f"Grouped by {listing(self.groupings)}.\n" if self.groupings else ""
         if self.entities:
             grouped += f"Synthetic rows and saved fits hold no real {listing(self.entities)}.\n"
+        grouped += "".join(f"Rule: {rule}.\n" for rule in self.rules.rule)
         return (
             f"Gaussian mixture copula fitted to {self._fitted_rows:,} rows: "
             f"{self.options.chains} chains of {self.sweeps:,} sweeps, seed {self.seed}.\n"
@@ -62,6 +66,15 @@ class GMCFit(GMCResult):
         of kind "hazard". Its `probability` is 1 if they are imputed under a Cox model, and else 0.
         """
         return adapter.terms_table(self, self._survival)
+
+    @property
+    def rules(self) -> pd.DataFrame:
+        """A row for each rule between columns that imputed and synthetic rows keep.
+
+        `rows` counts the observed rows that show it. For a rule that was found, `chance` is the
+        probability that columns with no such rule would show one, allowing for all that were tried.
+        """
+        return describe_rules(self.schema)
 
     @property
     def table(self) -> pd.DataFrame | None:
@@ -98,30 +111,40 @@ class GMCFit(GMCResult):
             self._check_codes(new_rows)
             adapter.warn_of_unfilled_labels(self.schema, new_rows)
             table, drawn = new_rows.copy(), None
-        encoding, known = self._posterior.encoding, None
-        survival = self._survival if new_rows is None else None
-        if drawn is None or encoding.fixed or survival:
+        posterior, book = self._posterior, self._rulebook
+        encoding, survival = posterior.encoding, self._survival if new_rows is None else None
+        if drawn is None or encoding.fixed or survival or book.rules:
             low, high, wanted = adapter.encode_new_rows(self, table, unseen)
-            known = np.where(low == high, low, np.nan) if encoding.fixed else None
-            low, high = encoding.with_shared(low, high)
+            refuse_broken(book, low, high, table.index)
+            observed = np.where(low == high, low, np.nan) if encoding.fixed else None
+            low, high = adapter.known_cells(self, low, high)
         if drawn is None:
             size, what = 8 * m * int(wanted.sum()), f"{m:,} completed tables"
             check_memory(size, what, "Ask for a smaller m.")
             with WorkerPool("Imputing", "rows", progress) as workers:
-                drawn = self._posterior.impute(low, high, wanted, m, seed, workers)
+                drawn = posterior.impute(low, high, wanted, m, seed, workers)
         if survival and survival.served:
-            resampler = survival.resampler(self._posterior, (low, high, wanted))
+            resampler = survival.resampler(posterior, (low, high, wanted & (low < high)))
             with WorkerPool("Imputing", "candidates", progress) as workers:
                 drawn = resampler.resample(drawn, survival.served, seed, workers)
-        complete, shape = self.schema.completer(table), (len(table), len(self.schema.modelled))
+        complete, width = self.schema.completer(table), len(self.schema.modelled)
+        draws, ties = spread(m, posterior.shape, seed), None
+        if encoding.fixed:
+            assert observed is not None
+            fixed = [j for own in encoding.fixed.values() for j in own]
+            ties = Ties(fixed, partial(encoding.shared, observed))
+        known = (low, high) if encoding.fixed or book.rules else None
 
         def build(index: int) -> pd.DataFrame:
-            numbers = np.zeros(shape, order="F") if known is None else np.full_like(known, np.nan)
+            numbers = np.full((len(table), width), np.nan, order="F")
+            numbers = numbers if known is None else np.full_like(known[0], np.nan)
             for j, (rows, values) in drawn[index].items():
                 numbers[rows, j] = values
             if known is not None:
-                numbers = np.nan_to_num(encoding.shared(known, numbers)[:, : shape[1]])
-            return complete(numbers)
+                numbers = np.where(known[0] == known[1], known[0], numbers)
+                seeds = [seed, index]
+                numbers = keep_rules(book, posterior, draws[index], known, numbers, seeds, ties)
+            return complete(np.nan_to_num(numbers[:, :width], copy=False))
 
         return Imputations(build, m, self, seed)
 
@@ -139,6 +162,8 @@ class GMCFit(GMCResult):
         """
         self._check_codes(rows)
         low, high, _ = adapter.encode_new_rows(self, rows, unseen)
+        slacks = [k for k, column in enumerate(self.schema.modelled) if column.slack]
+        low[:, slacks], high[:, slacks] = -np.inf, np.inf
         continuous = [column.kind == "continuous" for column in self.schema.modelled]
         draws = whole_number("draws", draws)
         return log_predictive(self._posterior, low, high, continuous, draws, self.seed)
@@ -172,9 +197,13 @@ class GMCFit(GMCResult):
         known, draws = given_table(schema, given, n), self._check_simulating(draws, adjust)
         low, high, _ = schema.encode(known)
         adapter.refuse_unobserved_levels(schema, fit._posterior.encoding, low, high)
+        refuse_broken(book := fit._rulebook, low, high, known.index)
+        low, high = book.deduced(low, high)
         with WorkerPool("Simulating", "rows", progress) as workers:
             numbers = fit._posterior.simulate_given(low, high, draws, seed, adjust, workers)
-        table = adapter.with_new_labels(fit, with_given(schema, numbers.clip(low, high), known), 1)
+        [draw], numbers = spread(1, fit._posterior.shape, seed), numbers.clip(low, high)
+        numbers = keep_rules(book, fit._posterior, draw, (low, high), numbers, [seed], None, adjust)
+        table = adapter.with_new_labels(fit, with_given(schema, numbers, known), 1)
         table.attrs["seed"] = seed
         return table
 
@@ -247,8 +276,10 @@ class GMCFit(GMCResult):
 
     def correlation(self) -> pd.DataFrame:
         """Return the posterior mean of Spearman's correlations between the ordered columns."""
-        labels = [self.schema.modelled[j].label for j in self._posterior.encoding.margins]
-        return pd.DataFrame(self._posterior.correlation(self.seed), labels, labels)
+        columns = [self.schema.modelled[j] for j in self._posterior.encoding.margins]
+        labels = [column.label for column in columns if not column.slack]
+        matrix = self._posterior.correlation(self.seed)[: len(labels), : len(labels)]
+        return pd.DataFrame(matrix, labels, labels)
 
     def save(self, path: PathLike, rows: bool = False) -> None:
         """Write one netCDF file for `gmcjax.load`.
@@ -289,7 +320,10 @@ class GMCFit(GMCResult):
         def tables() -> Iterator[pd.DataFrame]:
             with WorkerPool("Simulating", "rows", progress) as workers:
                 for span, numbers in self._posterior.simulate(n, draws, seed, adjust, workers):
-                    table = self.schema.build(numbers).set_axis(pd.RangeIndex(span))
+                    kept = synthetic_under_rules(
+                        self._rulebook, self._posterior, numbers, [seed, span.start], adjust
+                    )
+                    table = self.schema.build(kept).set_axis(pd.RangeIndex(span))
                     table = adapter.with_new_labels(self, table, size)
                     table.attrs["seed"] = seed
                     yield table

@@ -88,7 +88,9 @@ def units_of(fit: GMCResult, table: Table) -> dict[int, Units]:
     return {
         j: unit
         for j, unit in units.items()
-        if (column := schema.columns[j]).fill and (column.gaps or column.label not in fit.entities)
+        if (column := schema.columns[j]).fill
+        and not column.slack
+        and (column.gaps or column.label not in fit.entities)
     }
 
 
@@ -140,7 +142,7 @@ def score_fills(
     for numbers in map(schema.numbers, completed):
         for j, rows in holdout.scored.items():
             fills[j].append(numbers[rows, schema.positions.index(j)])
-    checks = {column.label: ColumnCheck() for column in schema.modelled}
+    checks = {column.label: ColumnCheck() for column in schema.modelled if not column.slack}
     for j, rows in holdout.scored.items():
         column, cells, unit = schema.columns[j], holdout.cells[j], units[j][holdout.scored[j]]
         values, draws = as_recorded(cells, np.array(fills[j]))

@@ -57,6 +57,8 @@ class GMCKernel(MCMCKernel):
             raise GmcjaxError(f"{unused[0]} is no option of a kernel. MCMC sets the run's length.")
         learned = parse_learned(spec)
         settings = Options.parse(learned.options, options)
+        if settings.rules or any(entry.derived for entry in learned.columns.values()):
+            raise GmcjaxError("A kernel keeps no rules. Drop them, or fit with gx.fit_gmc.")
         self.schema, self._table = infer_schema(table, learned), table.copy()
         self._chains = prepare(self.schema, table, settings, seed=0)
 

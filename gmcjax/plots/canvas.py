@@ -118,7 +118,8 @@ def choose(
     fit: "gx.GMCFit", names: Names, default: Sequence[int], most: int, lack: str
 ) -> list[int]:
     """Return places in `fit.schema.modelled`: of the columns named, or the first of `default`."""
-    modelled = fit.schema.modelled
+    modelled = [column for column in fit.schema.modelled if not column.slack]
+    default = [k for k in default if k < len(modelled)]
     if names is None:
         if not len(default):
             raise NothingToPlot(lack)

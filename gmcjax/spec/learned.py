@@ -11,6 +11,7 @@ from typing import Any, TypeGuard
 
 from gmcjax.arguments import suggest
 from gmcjax.errors import SpecError
+from gmcjax.spec.expressions import parse_expression
 from gmcjax.tables.declared import (
     ENTRY_KEYS,
     KINDS,
@@ -83,6 +84,7 @@ def _entry(where: str, given: object) -> Entry:
         "missing": lambda where, codes: _codes(where, "missing", codes),
         "valid": lambda where, codes: _codes(where, "valid", codes),
         "blank": _blank,
+        "derived": _derived,
     }
     checked: dict[str, Any] = {key: checks[key](where, value) for key, value in entry.items()}
     suited = {
@@ -130,6 +132,13 @@ def _kind(where: str, kind: object) -> str:
     if (name := str(kind).strip().lower()) not in KINDS:
         raise SpecError(f"{where}: there is no kind {kind!r}. {suggest(kind, KINDS)}")
     return name
+
+
+def _derived(where: str, text: object) -> str:
+    if not isinstance(text, str):
+        raise SpecError(f"{where}: 'derived' must be a formula, such as 'a / b', not {text!r}.")
+    parse_expression(f"{where}: 'derived'", text)
+    return text
 
 
 def _is_list(given: object) -> TypeGuard[Iterable[object]]:

@@ -39,6 +39,7 @@ class Entry:
     missing: tuple[Any, ...] = ()
     valid: tuple[Any, ...] = ()
     blank: Any = None
+    derived: str | None = None
 
 
 ENTRY_KEYS = tuple(key.name for key in fields(Entry))

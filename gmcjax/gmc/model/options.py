@@ -13,6 +13,7 @@ from gmcjax.arguments import real_number, suggest, whole_number
 from gmcjax.errors import GmcjaxError, GmcjaxWarning
 from gmcjax.gmc.model.grouping_selection import MOST_GROUPINGS
 from gmcjax.gmc.model.state import Base, Prior
+from gmcjax.rules.learning import rule_options
 from gmcjax.tables.codec.schema import name_as_text
 
 # The most components by default, up to so many rows and latent dimensions. Few rows cannot fill
@@ -93,6 +94,8 @@ class Options:
     kappa_0: float | None = None
     terms: bool | None = None
     time: str | None = None
+    rules: list[str] | bool | None = None
+    drop_rules: list[str] | bool | None = None
 
     @classmethod
     def parse(cls, *layers: Mapping[str, Any]) -> "Options":
@@ -108,7 +111,7 @@ class Options:
                 "Drop one of the two."
             )
         if given.get("prior") == "published":
-            given = {"components": 25, "b_sigma": 0.3} | given
+            given = {"components": 25, "b_sigma": 0.3, "drop_rules": True} | given
         if given.get("prior") == "published" or given.get("components") == 1:
             given.setdefault("groups", [])
             given.setdefault("terms", False)
@@ -187,6 +190,9 @@ def _checked(name: str, value: Any) -> object:  # noqa: ANN401
                 f"groups must list up to {MOST_GROUPINGS} columns, not {value!r}. Give [] for none."
             )
         return list(dict.fromkeys(map(name_as_text, names)))
+    if name in ("rules", "drop_rules"):
+        rule_options({name: value})
+        return list(value) if isinstance(value, tuple) else value
     if name == "time":
         return name_as_text(value)
     if name == "entities":

@@ -20,6 +20,7 @@ from gmcjax.gmc.posterior.panels import Panel, within_covariance
 from gmcjax.gmc.run.preparing import scale_of
 from gmcjax.gmc.run.structure import with_keys
 from gmcjax.inference.results import Draws
+from gmcjax.rules.keeping import rules_of, with_rules
 from gmcjax.tables.codec.column import Column
 from gmcjax.tables.codec.given import LABELS_REASON, Table
 from gmcjax.tables.codec.schema import Schema
@@ -141,7 +142,10 @@ def anonymise(
         EntityCount(own.number, grouped.index(own.key[0]) if own.key[0] in grouped else None)
         for own in entities
     ]
-    shared = replace(schema, columns=tuple(columns))
+    # A rule on a column that is gone, or that has lost its levels, goes too.
+    changed = {new.label for new, old in zip(columns, schema.columns, strict=True) if new != old}
+    rules = (rule for rule in rules_of(schema) if changed.isdisjoint(rule.columns))
+    shared = with_rules(replace(schema, columns=tuple(columns)), rules)
     group = np.array([own.find(numbers, numbers) for own in encoding.groupings])
     posterior = anonymous_posterior(
         posterior, kept, structure.private, numbers_of, group, occupancy

@@ -22,6 +22,7 @@ from gmcjax.gmc.run.structure import check_names, find_structure, with_keys
 from gmcjax.memory import check_memory
 from gmcjax.numerics.compiling import current_device
 from gmcjax.parallel import core_count
+from gmcjax.rules.keeping import Rulebook
 from gmcjax.tables.codec.column import Column
 from gmcjax.tables.codec.given import Table
 from gmcjax.tables.codec.schema import Schema
@@ -43,6 +44,7 @@ def prepare(
     chosen = _devices(devices)
     check_names(schema, options)
     low, high, wanted = schema.encode(table)
+    low, high = Rulebook(schema).deduced(low, high)
     is_new, time = encoding is None, None
     if encoding is None:
         scales = [scale_of(column) for column in schema.modelled]
@@ -56,9 +58,8 @@ def prepare(
         "Fit a sample of the rows and fill the rest with fit.impute(rows), or use fewer chains."
     )
     check_memory(_bytes_needed(options, encoding, len(table), wanted.sum()), what, remedy)
-    cells = encoding.cells(
-        *encoding.with_shared(*with_keys(encoding, schema, table, table, low, high))
-    )
+    shared = encoding.with_shared(*with_keys(encoding, schema, table, table, low, high))
+    cells = encoding.cells(*shared)
     layout = Layout.of(cells, options.components, chosen)
     if layout.spans_processes:
         _check_agreement(layout, cells, options, seed)

@@ -66,7 +66,8 @@ class Column:
     no `levels`; their fills lie from `low` to `high` and are multiples of `step` unless that is 0.
     `positive` keeps fills off zero too. A column of levels has a `notation` if they are numbers.
     `missing` lists codes for a gap, `valid` values that only look like such, and `blank` is the
-    value that an empty cell stands for.
+    value that an empty cell stands for. A `slack` stands in no table: it is a constant plus other
+    columns, given by their positions, times their weights.
     """
 
     name: Hashable
@@ -88,6 +89,7 @@ class Column:
     missing: tuple[Any, ...] = ()
     valid: tuple[Any, ...] = ()
     blank: Any = None
+    slack: tuple[Any, ...] = ()
 
     @property
     def where(self) -> str:
@@ -214,11 +216,11 @@ class Column:
         inside = np.clip(numbers, low, high)
         if not self.step:
             return inside
-        rounded = self._round(inside)
-        rounded = self._round(rounded + self.step * (rounded < low) - self.step * (rounded > high))
+        rounded = self.rounded(inside)
+        rounded = self.rounded(rounded + self.step * (rounded < low) - self.step * (rounded > high))
         return np.where((low <= rounded) & (rounded <= high), rounded, inside)
 
-    def _round(self, numbers: Numbers) -> Numbers:
+    def rounded(self, numbers: Numbers) -> Numbers:
         # Adding zero turns -0.0 into 0.0.
         if self.step > 1:
             return np.round(numbers / self.step) * self.step + 0.0

@@ -21,7 +21,7 @@ def given_table(
     """Return `n` rows of the synthetic columns, empty but for what is given."""
     if not isinstance(given, Mapping | pd.DataFrame):
         raise GmcjaxError(f"given must be a dict or a DataFrame, not {type(given).__name__}.")
-    names = [column.name for column in schema.columns if column.kind != "ignore"]
+    names = [column.name for column in schema.shown if column.kind != "ignore"]
     cells = {}
     for name, values in given.items():
         if any(name == c.name and c.reason == LABELS_REASON for c in schema.columns):

@@ -3,7 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +38,14 @@ class Schema:
 
     columns: tuple[Column, ...]
     header_names: tuple[Hashable, ...] = (None,)
+    rules: tuple[
+        tuple[str, dict[str, Any]], ...
+    ] = ()  # Between columns: each kind, and its fields.
+
+    @property
+    def shown(self) -> tuple[Column, ...]:
+        """The table's own columns. The slacks of its rules follow them."""
+        return tuple(column for column in self.columns if not column.slack)
 
     def without_blanks(self) -> "Schema":
         """Return the schema for rows in which an empty cell is unknown, whatever `blank` says."""
@@ -82,11 +90,15 @@ class Schema:
         Unlike `encode`, this takes a number past a censoring limit at its word: it is a draw.
         """
         places = self.places(table)
+
+        def read(j: int) -> Cells:
+            if self.columns[j].slack:
+                return _slack(self.columns[j], read)
+            return self.columns[j].read(table.iloc[:, places[j]], "gap", limits=False)
+
         numbers = np.empty((len(table), len(self.positions)), order="F")
         for k, j in enumerate(self.positions):
-            numbers[:, k] = (
-                self.columns[j].read(table.iloc[:, places[j]], "gap", limits=False).exact
-            )
+            numbers[:, k] = read(j).exact
         return numbers
 
     def complete(self, table: pd.DataFrame, numbers: Matrix) -> pd.DataFrame:
@@ -137,7 +149,8 @@ class Schema:
         applies = skips.applying(self.columns, drawn)
         built = {}
         for j, x in sorted(drawn.items()):
-            column = self.columns[j]
+            if (column := self.columns[j]).slack:
+                continue
             cells = column.write(x, pd.Series([], dtype=column.dtype)).reset_index(drop=True)
             if isinstance(column.dtype, pd.CategoricalDtype):
                 blank = pd.Series(
@@ -156,14 +169,14 @@ class Schema:
         """Return a row for each column: its kind, whether that was inferred, and why."""
         rows = [
             (c.kind, c.inferred, c.reason, c.gaps, c.fill, listing(c.levels or ()))
-            for c in self.columns
+            for c in self.shown
         ]
-        index = pd.Index([c.label for c in self.columns], name="column")
+        index = pd.Index([c.label for c in self.shown], name="column")
         return pd.DataFrame(rows, index, ["kind", "inferred", "reason", "gaps", "filled", "levels"])
 
     def to_json(self) -> dict[str, Any]:
         """Return plain JSON types, from which `from_json` makes an equal schema."""
-        return {key: serial.to_plain(getattr(self, key)) for key in ("columns", "header_names")}
+        return {key.name: serial.to_plain(getattr(self, key.name)) for key in fields(self)}
 
     @classmethod
     def from_json(cls, plain: Mapping[str, Any]) -> "Schema":
@@ -183,6 +196,8 @@ class Schema:
         }
 
         def read(j: int) -> Cells:
+            if self.columns[j].slack:
+                return _slack(self.columns[j], read)
             return held[j] if j in held else self.columns[j].read(series[j], unseen)
 
         return places, read, skips.Skips(self.columns, held, series)
@@ -192,8 +207,8 @@ class Schema:
         found = defaultdict(list)
         for place, name in enumerate(table.columns):
             found[name].append(place)
-        places = {j: found[c.name].pop(0) for j, c in enumerate(self.columns) if found[c.name]}
-        used = [j for j, column in enumerate(self.columns) if column.kind != "ignore"]
+        places = {j: found[c.name].pop(0) for j, c in enumerate(self.shown) if found[c.name]}
+        used = [j for j, column in enumerate(self.shown) if column.kind != "ignore"]
         if absent := [repr(self.columns[j].label) for j in used if j not in places]:
             raise TableError(
                 f"The rows lack columns that were fitted: {listing(absent)}. "
@@ -207,6 +222,14 @@ class Schema:
             raise ValueError(f"Expected numbers of shape {shape}, not {numbers.shape}.")
         constants = {j: np.zeros(rows) for j, c in enumerate(self.columns) if c.kind == "constant"}
         return constants | dict(zip(self.positions, numbers.T, strict=True))
+
+
+def _slack(column: Column, read: Callable[[int], Cells]) -> Cells:
+    constant, *terms = column.slack
+    value = sum((weight * read(j).exact for j, weight in terms), np.array(constant))
+    value = column.rounded(value) if column.step else value
+    gap = ~(value >= 0)  # A new row may break a rule that was found.
+    return Cells(np.where(gap, -np.inf, value), np.where(gap, np.inf, value), gap)
 
 
 def _compact(ends: Numbers) -> Numbers:

@@ -46,6 +46,8 @@ def find_follow_up(columns: Sequence[Column]) -> tuple[int, int] | None:
 
 
 def _could_be_time(column: Column) -> bool:
+    if column.slack:
+        return False
     numeric = column.notation is not None and column.notation.scale in ("number", "duration")
     if column.levels is not None:
         return numeric and column.kind == "ordinal" and len(column.levels) > MOST_CAUSES

@@ -76,6 +76,8 @@ def check_new_rows(
     """Refuse new rows with codes for no answer, given the ordered columns' fitted spans."""
     places, problems = schema.places(table), list[str]()
     for k, span in spans.items():
+        if schema.modelled[k].slack:
+            continue
         column, cells = schema.modelled[k], table.iloc[:, places[schema.positions[k]]]
         problems += ambiguities.about_new_cells(column, cells, span)
     ambiguities.refuse(problems)

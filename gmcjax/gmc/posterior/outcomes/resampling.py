@@ -59,6 +59,7 @@ class Resampler:
     outcome: list[int]  # Its columns.
     regression: Callable[[Matrix], Regression]  # Given those columns.
     covariates: Covariates
+    echoes: Sequence[int] = ()  # Columns that would give the outcome away.
 
     def resample(
         self, fills: Sequence[Fills], columns: Sequence[int], seed: int, workers: WorkerPool
@@ -173,6 +174,7 @@ class Resampler:
     ) -> Float[np.ndarray, "candidate row column"]:
         """Draw the rows many times over, given their intervals in all but the `hidden` columns."""
         low, high = np.tile(low, (STARTS, 1)), np.tile(high, (STARTS, 1))
+        hidden = [*hidden, *self.echoes] if self.outcome[0] in hidden else hidden
         low[:, hidden], high[:, hidden] = -np.inf, np.inf
         seeds = [int(rng.integers(2**31))]
         drawn = self.posterior.rows_given(draw, low, high, seeds, True, workers, EACH)

@@ -1,5 +1,6 @@
 """Covariates that suit a Cox model, in a table that has a follow-up time and its event."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from gmcjax.gmc.posterior.outcomes.covariates import Covariates, as_written
 from gmcjax.gmc.posterior.outcomes.hazards import Cox
 from gmcjax.gmc.posterior.outcomes.resampling import Resampler, completed
 from gmcjax.gmc.posterior.thinning import Fills
+from gmcjax.rules.keeping import Rulebook
 from gmcjax.tables.codec.schema import Schema
 
 Intervals = tuple[Matrix, Matrix, Bool[np.ndarray, "row column"]]  # Low, high and wanted.
@@ -42,6 +44,8 @@ class Survival:
         numbers = as_written(schema, completed(low, high, fills))
         numbers = numbers[np.isfinite(numbers[:, pair]).all(1)]
         columns = [j for j in range(wanted.shape[1]) if not _follows(schema, j, pair)]
+        echoes = _echoes(schema, pair)
+        columns = [j for j in columns if not schema.modelled[j].slack and j not in echoes]
         covariates = Covariates.learn(schema, numbers, columns)
         # A row's likelihood cannot speak for a value that its entity's other rows share.
         gappy = sorted({f.column for f in covariates.features if wanted[:, f.column].any()} - fixed)
@@ -59,7 +63,16 @@ class Survival:
         low, high, wanted = intervals
         wanted = np.pad(wanted, ((0, 0), (0, low.shape[1] - wanted.shape[1])))
         outcome = [self.time, self.event]
-        return Resampler(posterior, low, high, wanted, outcome, _cox, self.covariates)
+        echoes = _echoes(self.covariates.schema, outcome)
+        return Resampler(posterior, low, high, wanted, outcome, _cox, self.covariates, echoes)
+
+
+def _echoes(schema: Schema, outcome: Sequence[int]) -> list[int]:
+    """Return the columns that a rule ties to the outcome, as the dates of entry and exit are."""
+    book, found = Rulebook(schema), set(outcome)
+    exact = (r for r in book.rules if r.kind not in ("order", "condition", "forbidden pair"))
+    ties = [{book.variables[label].place for label in rule.columns} for rule in exact]
+    return sorted(found.union(*(own for own in ties if own & found)) - found)
 
 
 def _cox(outcome: Matrix) -> Cox:

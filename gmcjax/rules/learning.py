@@ -1,0 +1,178 @@
+"""Give a table's schema its rules: those that are stated, and those that its rows show."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+
+from gmcjax.arguments import suggest
+from gmcjax.errors import SpecError
+from gmcjax.rules.keeping import Rulebook, RuleSet, rules_of, variables_of, with_rules
+from gmcjax.rules.kinds import Cells, Pairs, Relation, Rule
+from gmcjax.rules.relations import rounding, slack_of
+from gmcjax.rules.search.evidence import NEEDED
+from gmcjax.rules.search.grids import find_grids
+from gmcjax.rules.search.identities import find_identities
+from gmcjax.rules.search.levels import find_bands, find_pairs
+from gmcjax.rules.search.orders import find_orders
+from gmcjax.rules.stated import can_be_ruled, refuse_broken, stated_rules
+from gmcjax.rules.variables import Variable
+from gmcjax.tables.codec.schema import Matrix, Schema
+from gmcjax.tables.declared import LearnedSpec
+from gmcjax.tables.infer import keys
+from gmcjax.tables.infer.entities import Entity, find_entities
+
+SEARCHED_ROWS = 3000  # A rule found in these is then checked in all.
+MOST_FOUND, MOST_SLACKS = 100, 10
+
+
+def rule_options(options: Mapping[str, object]) -> tuple[list[str], list[str] | bool]:
+    """Return the rules that the options state, and the found ones that they drop (True: all)."""
+
+    def texts(key: str, flag: bool, example: str) -> list[str]:
+        given = options.get(key)
+        listed = [] if given is None or isinstance(given, bool) else given
+        listed = [listed] if isinstance(listed, str) else listed
+        if not isinstance(listed, list | tuple) or not all(isinstance(x, str) for x in listed):
+            raise SpecError(f"{key} must be {flag} or a list such as [{example!r}], not {given!r}.")
+        return list(listed)
+
+    stated, dropped = texts("rules", False, "end >= start"), texts("drop_rules", True, "b >= a")
+    return stated, options.get("rules") is False or options.get("drop_rules") is True or dropped
+
+
+def learn_rules(
+    schema: Schema,
+    table: pd.DataFrame,
+    spec: LearnedSpec,
+    stated: Sequence[str] = (),
+    dropped: Sequence[str] | bool = (),
+) -> Schema:
+    """Return the schema with its rules. Those found that are `dropped`, or all, are left out."""
+    labels = {c.name: c.label for c in schema.columns}
+    derived = {labels.get(k, str(k)): e.derived for k, e in spec.columns.items() if e.derived}
+    if dropped is True and not stated and not derived:
+        return schema
+    low, high, _ = schema.encode(table)
+    variables = variables_of(schema)
+    usable = {k: v for k, v in variables.items() if can_be_ruled(v) and "`" not in k}
+    cells = {k: v.to_values(_exact(low, high, v.place)) for k, v in usable.items()}
+    rules: list[Rule] = [*stated_rules(stated, derived, schema, cells, variables)]
+    refuse_broken(Rulebook(with_rules(schema, rules)), low, high, table.index)
+    if dropped is not True:
+        search = _Search(schema, table, low, high, rules, list(dropped or ()))
+        rules = search.run(cells, variables)
+    columns, variables = list(schema.columns), variables_of(schema, rules)
+    orders = [r for r in rules if isinstance(r, Relation) and r.kind == "order"]
+    for order in orders[:MOST_SLACKS]:
+        if slack := slack_of(order, cells, variables, schema.positions):
+            columns.append(slack[0])
+            variables[slack[0].label] = Variable(slack[0], -1)
+            rules.append(slack[1])
+    return with_rules(replace(schema, columns=tuple(columns)), rules)
+
+
+def describe_rules(schema: Schema) -> pd.DataFrame:
+    rules = [rule for rule in rules_of(schema) if not getattr(rule, "hidden", False)]
+    rows = [
+        (r.text, r.kind, r.stated, r.rows, np.nan if r.stated else np.exp(r.log_chance))
+        for r in rules
+    ]
+    table = pd.DataFrame(rows, columns=["rule", "kind", "stated", "rows", "chance"])
+    return table.astype({"stated": bool, "rows": int, "chance": float})
+
+
+class _Search:
+    """Adopts the candidates that have the evidence, add something, and fit every row."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        table: pd.DataFrame,
+        low: Matrix,
+        high: Matrix,
+        stated: list[Rule],
+        dropped: list[str],
+    ) -> None:
+        self.schema, self.low, self.high, self.dropped = schema, low, high, dropped
+        self.rules, self.seen = list(stated), list[str]()
+
+        @cache
+        def entities() -> list[Entity]:
+            exact = np.where(low == high, low, np.nan)
+            return find_entities(keys.variables_of(schema, exact, table, ()))
+
+        self.entities = entities
+
+    def run(self, cells: Cells, variables: Mapping[str, Variable]) -> list[Rule]:
+        self._adopt(find_grids(cells, variables))
+        variables = variables_of(self.schema, self.rules)
+        rows = np.random.default_rng(0).permutation(len(self.low))[:SEARCHED_ROWS]
+        sample = {label: values[rows] for label, values in cells.items()}
+        solved = {r.columns[-1] for r in self.rules if getattr(r, "solves", False)}
+        searches = (find_bands, find_pairs, find_orders)
+        self._adopt(find_identities(sample, cells, variables, solved))
+        self._adopt(chain(*(search(sample, cells, variables) for search in searches)))
+        for text in self.dropped:
+            if text not in self.seen:
+                raise SpecError(
+                    f"drop_rules names {text!r}, which was not found. {suggest(text, self.seen)} "
+                    "Copy the rule from fit.rules."
+                )
+        return self.rules
+
+    def _adopt(self, candidates: Iterator[Rule]) -> None:
+        for rule in candidates:
+            if rule.log_chance > -NEEDED or len(self.rules) >= MOST_FOUND or self._follows(rule):
+                continue
+            rule = self._among_entities(rule)
+            if rule.log_chance <= -NEEDED and self._fits(rule):
+                self.seen.append(rule.text)
+                if rule.text not in self.dropped:
+                    self.rules.append(rule)
+
+    def _follows(self, rule: Rule) -> bool:
+        """Tell whether a rule adds nothing to one on the same columns, or to a chain of orders."""
+        if rule.kind == "steps":
+            return False
+        if any({*rule.columns} <= {*other.columns} for other in self.rules):
+            return True
+        links = [r.columns for r in self.rules if r.kind == rule.kind and not r.stated]
+        reached = {rule.columns[0]}
+        for _ in links if rule.kind in ("order", "look-up") else ():
+            reached |= {second for first, second in links if first in reached}
+        return rule.columns[-1] in reached
+
+    def _among_entities(self, rule: Rule) -> Rule:
+        """An entity's rows repeat one piece of evidence, and a rule must not tell of one entity."""
+        labels = [column.label for column in self.schema.columns]
+        own = {labels.index(label) for label in rule.columns}
+        for entity in self.entities() if rule.kind != "steps" else ():
+            fixed = own & {*entity.fixed, *entity.key}
+            if not isinstance(rule, Relation) and own & {*entity.personal, *entity.key}:
+                return replace(rule, log_chance=0)
+            if fixed == own or (fixed and isinstance(rule, Pairs)):
+                return replace(rule, log_chance=rule.log_chance / entity.size)
+        return rule
+
+    def _fits(self, rule: Rule) -> bool:
+        """Tell whether rows with gaps can keep it too: their parts may already pass their total."""
+        near = [other for other in self.rules if {*other.columns} & {*rule.columns}]
+        own = RuleSet([*near, rule], variables_of(self.schema, self.rules))
+        rows = np.flatnonzero((self.low[:, own.places] < self.high[:, own.places]).any(1))
+        rows = rows[:: -(-len(rows) // (10 * SEARCHED_ROWS)) or 1]
+        box = own.box(self.low[rows], self.high[rows])
+        broken = rule.broken(box.exact(), own.variables)
+        if isinstance(rule, Relation) and rule.solves:  # A solution is rounded once more.
+            cells = box.exact()
+            broken &= ~(np.abs(rule.value(cells)) <= rounding(rule, cells, own.variables)) | (
+                not rule.high
+            )
+        return not broken.any()
+
+
+def _exact(low: Matrix, high: Matrix, k: int) -> np.ndarray:
+    return np.where(low[:, k] == high[:, k], low[:, k], np.nan)

@@ -1,0 +1,95 @@
+"""Build the rules that an expression gives: equations, and orders with their slack columns."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from gmcjax.rules.kinds import Cells, Relation
+from gmcjax.rules.variables import Values, Variable
+from gmcjax.spec.expressions import Node, show
+from gmcjax.tables.codec.column import Column
+from gmcjax.tables.notation import Notation
+
+FEWEST_FOR_SLACK = 10  # Rows.
+
+
+def name(label: str) -> str:
+    return show(Node("name", leaf=label))
+
+
+def shown(rule: Relation, cells: Cells) -> dict[str, Values]:
+    """Return the rows in which all the rule's columns are known."""
+    rows = np.isfinite([cells[label] for label in rule.columns]).all(0)
+    return {label: cells[label][rows] for label in rule.columns}
+
+
+def rounding(rule: Relation, cells: Cells, variables: Mapping[str, Variable]) -> Values:
+    """Return how far from 0 an equation can be, if each of its columns was rounded."""
+    parts = (np.abs(rule.slope(cells, k)) * variables[k].step / 2 for k in rule.columns)
+    return sum(map(np.nan_to_num, parts), rule.noise(cells))
+
+
+def equation(rule: Relation, cells: Cells, variables: Mapping[str, Variable]) -> Relation:
+    """Give an equation the tolerance that its rows show, and its columns their order.
+
+    Coarse columns are drawn first, since a solution would be rounded too far. Among the equally
+    fine the widest is solved for, as a total is, or the later of two dates.
+    """
+    cells = shown(rule, cells)
+    error = np.abs(rule.value(cells))
+    tolerance = float(np.where(error > rule.noise(cells), error, 0).max(initial=0))
+
+    def rank(label: str) -> tuple[float, float]:
+        if not len(error):
+            return 0, 0
+        slope = np.median(np.abs(np.nan_to_num(rule.slope(cells, label))))
+        return -float(f"{slope * variables[label].step:.3g}"), slope * cells[label].std()
+
+    columns = tuple(sorted(rule.columns, key=rank))
+    return replace(
+        rule, columns=columns, low=-tolerance, high=tolerance, solves=True, rows=len(error)
+    )
+
+
+def slack_of(
+    order: Relation, cells: Cells, variables: Mapping[str, Variable], positions: list[int]
+) -> tuple[Column, Relation] | None:
+    """Return a column for the amount by which a linear order holds, and the rule that ties it.
+
+    The model then learns that amount, such as a length of stay, and not only its two ends.
+    """
+    own = [variables[label] for label in order.columns]
+    if order.linear is None or len(own) < 2 or any(v.levels is not None for v in own):
+        return None
+    rows = shown(order, cells)
+    values = order.value(rows)
+    if len(values) < FEWEST_FOR_SLACK or np.ptp(values) <= order.noise(rows).max():
+        return None
+    step = min(v.column.step / v.unit for v in own)
+    on_steps = step and np.allclose(values / step, np.round(values / step), atol=1e-4, rtol=0)
+    step = step if on_steps and np.isclose(np.log10(step), round(np.log10(step))) else 0
+    label = order.expression.replace("`", "")
+    while label in variables:
+        label += "'"
+    weights = [(positions[v.place], order.linear[v.column.label] / v.unit) for v in own]
+    column = Column(
+        label,
+        label,
+        "count" if step == 1 else "continuous",
+        inferred=True,
+        reason=f"the slack of {order.text}",
+        low=0.0,
+        step=step,
+        positive=order.low > 0,
+        gaps=len(cells[order.columns[0]]) - len(values),
+        dtype=np.dtype(float),
+        notation=Notation("number", "float"),
+        slack=(order.linear[None], *weights),
+    )
+    tie = replace(
+        order, expression=f"{name(label)} - ({order.expression})", columns=(label, *order.columns)
+    )
+    tie = equation(tie, {**rows, label: values}, {**variables, label: Variable(column, -1)})
+    # The order decides whether a row is broken, so a solution may be rounded any way.
+    return column, replace(tie, low=-np.inf, high=np.inf, hidden=True)
