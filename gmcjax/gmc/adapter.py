@@ -12,6 +12,7 @@ from scipy.special import ndtr
 from gmcjax.arguments import check_prob, listing, suggest
 from gmcjax.errors import ConvergenceWarning, GmcjaxError, GmcjaxWarning, TableError
 from gmcjax.gmc.checks.quality import Disclosure, compare
+from gmcjax.gmc.checks.quantities import entry_names
 from gmcjax.gmc.checks.verdict import MIN_ESS
 from gmcjax.gmc.model.encoding import NEW, Encoding, Matrix
 from gmcjax.gmc.model.margins import Margin, Numbers, Vector
@@ -144,7 +145,7 @@ def survival_of(fit: GMCResult) -> Survival | None:
 
 def terms_table(fit: GMCResult, survival: Survival | None) -> pd.DataFrame:
     parameters, encoding = fit._posterior.parameters, fit._posterior.encoding
-    names, rows = fit.groups["parameters"].coords["latent"], []
+    names, rows = entry_names(encoding, fit.schema.modelled), []
     if parameters.terms is not None:
         first, drawn = fit._posterior.draw(0), np.concatenate(parameters.terms.coefficient)
         layer = first.terms

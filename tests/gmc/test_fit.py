@@ -20,6 +20,7 @@ from scipy import stats
 
 import gmcjax as gx
 from gmcjax.gmc.checks import verdict
+from gmcjax.gmc.posterior.thinning import spread
 from gmcjax.parallel import WorkerPool
 
 QUICK = {"chains": 2, "sweeps": 20}
@@ -257,6 +258,11 @@ def test_each_imputation_comes_from_a_chain_of_its_own(gappy):
     assert gx.impute(gappy, {"copula": QUICK}, m=12, terms=False).fit.options.chains == 2
 
 
+def test_another_seed_picks_other_draws(fit):
+    first, second = ({*spread(100, fit._posterior.shape, seed)} for seed in (1, 2))
+    assert len(first) == 100 and len(first & second) < 70
+
+
 def test_a_band_says_when_it_rests_on_few_draws(fit):
     rough = replace(fit.margin("visits"), ess=12.0)
     assert "about 12 independent" in repr(rough) and "independent" not in repr(fit.margin("a"))
@@ -312,6 +318,7 @@ def test_a_loaded_fit_draws_the_same_and_holds_no_rows(fit, gappy, tmp_path):
     assert_frame_equal(loaded.simulate(99, seed=1), fit.simulate(99, seed=1), check_exact=True)
     assert_frame_equal(loaded.impute(new).long(), fit.impute(new).long(), check_exact=True)
     assert repr(loaded) == repr(fit) and loaded.summary().equals(fit.summary())
+    assert loaded.terms.empty
     assert loaded.table is None and [p.name for p in tmp_path.iterdir()] == ["fit.nc"]
     with pytest.raises(gx.GmcjaxError, match="rows=True"):
         loaded.impute()

@@ -22,6 +22,7 @@ from gmcjax.gmc.posterior.particles import ROWS, blocks_of
 from gmcjax.gmc.run.preparing import prepare
 from gmcjax.numerics.draws import new_key
 from gmcjax.parallel import WorkerPool
+from gmcjax.spec.learned import parse_learned
 from gmcjax.tables.infer.schema import infer_schema
 from tests.gmc import model
 from tests.gmc.test_parameter_blocks import repeat
@@ -278,3 +279,15 @@ def test_gaps_that_lie_to_one_side_leave_the_screen_no_trend():
     centred = known * np.array([x, y - y[known[1]].mean()], np.float32)
     left = linear_residuals(centred, known, np.arange(2), np.zeros((0, 4000), int))[1, known[1]]
     assert np.abs(left - 0.5 * noise[known[1]]).max() < 0.1
+
+
+@pytest.mark.filterwarnings("ignore::gmcjax.GmcjaxWarning")
+@pytest.mark.parametrize("seen", [slice(1, None, 2), slice(7, 9)])
+def test_the_screen_copes_with_a_column_that_its_sample_of_rows_could_miss(seen, monkeypatch):
+    monkeypatch.setattr("gmcjax.gmc.run.screening.MOST_ROWS", 300)
+    table = curved(0, 600)
+    table["other"] = table.other.iloc[seen]
+    chains = prepare(
+        infer_schema(table, parse_learned({"other": "continuous"})), table, Options(), 0
+    )
+    assert chains.layer is not None

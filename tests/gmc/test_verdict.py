@@ -84,3 +84,20 @@ def test_a_question_under_a_skip_pattern_is_judged_by_its_fills_alone():
     fit = gx.fit_gmc(table, {"amount": {"applies": {"smokes": "yes"}}}, seed=0)
     traced = [q for q in fit.diagnose().table.index if "amount" in q]
     assert fit.diagnose().ok and traced and all(q.startswith("imputed") for q in traced)
+
+
+@pytest.mark.parametrize(("share", "gaps"), [(0.5, 1), (0.01, 100)])
+def test_a_yes_or_no_column_with_few_gaps_or_few_events_slows_nothing(share, gaps):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=1000), "y": 1.0 * (rng.random(1000) < share)})
+    table.loc[: gaps - 1, "y"] = np.nan
+    fit = gx.fit_gmc(table, seed=0, components=1)
+    assert slowing(fit._training.chains)[1] < 1.5 and fit.diagnose().ok
+
+
+def test_a_table_whose_only_empty_cells_are_skipped_questions_converges():
+    rng = np.random.default_rng(0)
+    job = rng.choice(["none", "part", "full"], 300)
+    hours = np.where(job == "none", np.nan, rng.gamma(9, 3, 300))
+    spec = {"hours": {"applies": {"job": ["part", "full"]}}}
+    assert gx.fit_gmc(pd.DataFrame({"job": job, "hours": hours}), spec, seed=0).diagnose().ok

@@ -7,7 +7,7 @@ in a complete table (Schafer, 1997, chapter 4). Such a chain can creep too slowl
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from gmcjax.gmc.model.margins import Margin
 from gmcjax.gmc.run.chains import Chains
@@ -24,7 +24,9 @@ def slowing(chains: Chains) -> dict[int, float]:
         column, summaries = chains.encoding.columns[j], chains.record.summaries[j]
         ratios = [np.zeros(1)]
         if isinstance(column, Margin):
-            observed = column.quantiles(np.linspace(0, 1, 202)[1:-1]).var()
+            shares = np.diff(ndtr(column.scores))
+            values = (column.values[1:] + column.values[:-1]) / 2 - column.values[0]
+            observed = shares @ (values - shares @ values) ** 2
             whole = max(observed, np.median(summaries[..., 1]) ** 2, 1e-300)
             ratios.append(_variance(summaries[..., :1]) / whole)
         if j in chains.record.relations:

@@ -91,7 +91,7 @@ def identified(chains: Chains, posterior: Posterior, columns: Sequence[Column]) 
     # Margins with no closed form are costly, so they only stand in for the fills.
     wanting = filled < FEWEST_FILLS or not any(np.ptp(draws) for *_, draws in quantities)
     if encoding.margins and (wanting or not encoding.groupings):
-        quantities += _of_margins(posterior.law, encoding, columns)
+        quantities += _of_margins(posterior.law, encoding, columns, wanting)
     elif wanting:
         quantities += _of_levels(posterior.law, encoding, columns)
     names = entry_names(encoding, columns)
@@ -216,14 +216,15 @@ def _of_fills(record: Record, encoding: Encoding, columns: Sequence[Column]) -> 
 
 
 def _of_margins(
-    law: LatentMixture, encoding: Encoding, columns: Sequence[Column]
+    law: LatentMixture, encoding: Encoding, columns: Sequence[Column], wanting: bool
 ) -> Iterator[Quantity]:
     labels, margins = [columns[j].label for j in encoding.margins], list(encoding.margins.values())
     # A target's law must be simulated, so it is traced only where all the margins are.
     exact = law._replace(terms=law.terms if law.groupings else None)
     kept = ~np.isin(np.arange(len(margins)), law.targets) | bool(law.groupings)
     # Under a skip pattern the law covers rows that were never asked, and is not identified.
-    kept &= [not columns[j].rules for j in encoding.margins]
+    asked = kept & [not columns[j].rules for j in encoding.margins]
+    kept = asked if asked.any() or not wanting else kept
     values = [margin.quantiles(QUARTILES) for margin in margins]
     scores = np.tile(list(map(Margin.upto, margins, values)), (len(law.weight), 1, 1))
     shares = exact.cdfs(np.arange(len(margins)), scores, COUNTED_ROWS)

@@ -20,6 +20,7 @@ from gmcjax.tables.codec.column import Column
 
 # In posterior sds: the most drift over all quantities, and of one beyond so many of its errors.
 MOST_DRIFT, MOST_OWN_DRIFT, DRIFT_ERRORS = 0.15, 0.5, 3
+MOST_SLOWING = 16  # Past this the fills rest on the prior, which a longer run does not change.
 FORGETTING = 100  # Sweeps that a chain takes to forget its start, in a table without gaps.
 # Fewer chains are no sample of the posterior, so each must cover it all. The rule for that is the
 # one of Gelman and others (2013, section 11.5).
@@ -98,7 +99,7 @@ def too_short(chains: Chains, columns: Sequence[Column]) -> Iterator[str]:
     """An ensemble's drift is no evidence until the run is as long as its gaps call for."""
     factors = slowing(chains)
     slowest = max(factors, key=factors.__getitem__, default=None)
-    needed = round(FORGETTING * (1 if slowest is None else factors[slowest]))
+    needed = round(FORGETTING * (1 if slowest is None else min(factors[slowest], MOST_SLOWING)))
     if chains.options.chains >= ENSEMBLE and chains.done < needed:
         reason = "" if slowest is None else f", given the gaps in {columns[slowest].label}"
         yield f"The run has {chains.done:,} sweeps, and needs about {needed:,}{reason}."
@@ -143,6 +144,11 @@ def notes(chains: Chains, columns: Sequence[Column]) -> Iterator[str]:
         yield (
             f"Many fills lie outside the observed range: {listing(far)}. "
             "They assume that the column's tail keeps the shape of its observed part."
+        )
+    if bare := [columns[j].label for j, x in slowing(chains).items() if x > MOST_SLOWING]:
+        yield (
+            f"The table says almost nothing about the gaps in {listing(bare)}. If that is a "
+            "question for some rows only, say so with 'applies' in the spec."
         )
     owners, first = np.unique(chains.encoding.owner, return_index=True)
     known = np.ones(

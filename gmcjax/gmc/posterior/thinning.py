@@ -15,7 +15,8 @@ def spread(count: int, shape: tuple[int, int], seed: int | list[int]) -> list[in
     """
     (chains, draws), rng = shape, np.random.default_rng(seed)
     turn, chain = np.divmod(np.arange(count), chains)
-    back = (turn + rng.random(chains)[chain] / 4) * draws / np.bincount(chain)[chain]
+    apart = draws / np.bincount(chain)[chain]
+    back = turn * apart + rng.random(chains)[chain] * np.minimum(apart, draws / 4)
     draw = draws - 1 - back.astype(int)
     return (rng.permutation(chains)[chain] * draws + draw).tolist()
 

@@ -67,7 +67,7 @@ class Candidates:
         self.residual = linear_residuals(self.x, self.known, self.column, cells.group[:, rows])
 
         self.binary = (self.staircase[1, :, 1] != 0) & (self.staircase[1, :, 2] == 0)
-        curved = np.flatnonzero(~self.binary).tolist()
+        curved = np.flatnonzero(~self.binary & self.known.any(1)).tolist()
         self._curves = [(Factor(j, slope=1), Factor(j, slope=1)) for j in curved]
         self._curves += [step for j in curved for step in self._steps(j, 0, 1)]
         curves = [self._feature(*pair)[0] for pair in self._curves]

@@ -36,7 +36,8 @@ def screen(cells: Cells, grouping: int | None, time: int | None) -> Layer | None
     most = int(min(MOST_ROWS, MOST_WORK / d**3))
     if min(rows, most) < FEWEST_ROWS or d < 2:
         return None
-    some = np.arange(rows)[:: -(-rows // most)]
+    # A stride could fall on one visit of a panel alone.
+    some = np.sort(np.random.default_rng(0).permutation(rows)[:most])
     table = Candidates(cells, some)
     chosen = _Shortlist(table.column)
     if grouping is not None:
