@@ -80,6 +80,9 @@ def _mixture_sections(fit: "gx.GMCFit", seed: int) -> Iterator[str]:
     yield _heading("Columns", "If a kind is wrong, state the right one in a spec and fit again.")
     kinds = fit.kinds[["kind", "gaps", "filled", "reason", "levels"]]
     yield _table(kinds.assign(filled=kinds["filled"].map({True: "yes", False: "no"})))
+    if len(rules := fit.shareable().rules):
+        yield _heading("Rules", "Imputed and synthetic rows keep these.")
+        yield _table(rules.set_index("rule")[["kind", "stated", "rows"]])
     if fit.entities:
         note = f"The rows belong to entities ({', '.join(fit.entities)}), so none is shown."
         yield _heading("Gaps and fills", note)

@@ -166,7 +166,7 @@ def test_laboratory():
             "depth": np.where(rng.random(n) < 0.1, np.nan, np.exp(b + c).round(2)),
         }
     )
-    tables = gx.impute(table, read_spec(MODELS / "laboratory.toml"), **RUN)
+    tables = gx.impute(table, read_spec(MODELS / "laboratory.toml"), **RUN | {"m": 40})
     for filled in tables:
         assert filled["lead"][lead <= 0.5].astype(float).between(0, 0.5, "right").all()
         assert filled["turbidity"][turbidity >= 40].min() >= 40

@@ -45,12 +45,22 @@ class MarginDraws:
     observed: Float[np.ndarray, " value"]
     ess: float = np.nan
 
-    def band(self, prob: float = 0.95) -> pd.DataFrame:
-        """Return the `low`, `median` and `high` of each value's central interval."""
+    def band(self, prob: float = 0.95, *, warn: bool = True) -> pd.DataFrame:
+        """Return the `low`, `median` and `high` of each value's central interval.
+
+        If the band `is_rough`, resting on few independent draws, it will `warn`.
+        """
         check_prob(prob)
-        if self.ess < MIN_ESS:
+        if warn and self.is_rough:
             warnings.warn(self._caution(), ConvergenceWarning, stacklevel=2)
-        return self._band(prob)
+        levels = [(1 - prob) / 2, 0.5, (1 + prob) / 2]
+        # This convention leaves a further draw outside with exactly the stated probability.
+        ends = np.quantile(self.draws, levels, axis=0, method="weibull")
+        return pd.DataFrame(ends.T, self.values.rename(self.name), ["low", "median", "high"])
+
+    @property
+    def is_rough(self) -> bool:
+        return bool(self.ess < MIN_ESS)
 
     def _caution(self) -> str:
         return (
@@ -58,15 +68,9 @@ class MarginDraws:
             "enough to impute, but leaves the ends of a band rough. fit.extend() adds more."
         )
 
-    def _band(self, prob: float) -> pd.DataFrame:
-        levels = [(1 - prob) / 2, 0.5, (1 + prob) / 2]
-        # This convention leaves a further draw outside with exactly the stated probability.
-        ends = np.quantile(self.draws, levels, axis=0, method="weibull")
-        return pd.DataFrame(ends.T, self.values.rename(self.name), ["low", "median", "high"])
-
     def __repr__(self) -> str:
-        table = self._band(0.95).assign(observed=self.observed)
-        caution = f"\n{self._caution()}" if self.ess < MIN_ESS else ""
+        table = self.band(warn=False).assign(observed=self.observed)
+        caution = f"\n{self._caution()}" if self.is_rough else ""
         return f"P({self.name} <= value), with a 95% band:\n{table}{caution}"
 
 

@@ -87,13 +87,15 @@ def margin(fit: "gx.GMCFit", columns: Names = None, *, prob: float = 0.95) -> Fi
         column = modelled[k]
         posterior = fit.margin(column.name)
         x = column.read(pd.Series(posterior.values), limits=False).low
-        low, median, high = posterior.band(prob)[["low", "median", "high"]].to_numpy().T
+        low, median, high = posterior.band(prob, warn=False).to_numpy().T
         band = f"{100 * prob:g}% band"
         ax.fill_between(x, low, high, step="post", color=MODEL, alpha=0.25, lw=0, label=band)
         ax.step(x, median, where="post", color=MODEL, lw=1.2, label="posterior median")
         ax.step(x, posterior.observed, where="post", color=OBSERVED, lw=1.2, label="observed cells")
         ax.set_ylim(-0.02, 1.02)
         ax.set_title(f"{text(column.label, 22)}: {column.gaps:,} gaps", fontsize=9)
+        if posterior.is_rough:
+            ax.set_xlabel(f"a rough band, worth {posterior.ess:.0f} independent draws", fontsize=8)
         label_axis(ax.xaxis, column)
     canvas.supylabel("share at or below", fontsize=9)
     add_legend(canvas)

@@ -16,6 +16,7 @@ import numpy as np
 from gmcjax.errors import GmcjaxWarning
 from gmcjax.rules.box import Box, Mask
 from gmcjax.rules.kinds import KINDS, Grid, Pairs, Rule
+from gmcjax.rules.relations import plainly_broken
 from gmcjax.rules.variables import Values, Variable
 from gmcjax.tables.codec.schema import Matrix, Schema
 
@@ -177,11 +178,11 @@ def _in_turn(rules: Sequence[Rule]) -> list[str]:
 
 
 def _warn(own: RuleSet, box: Box, rows: Mask) -> None:
-    cells = box.exact()
-    rule = max(own.rules, key=lambda rule: rule.broken(cells, own.variables)[rows].sum())
-    warnings.warn(
-        f"{rows.sum():,} rows break the rule {rule.text!r}: no draw of {MOST_DRAWS} kept it. "
-        "Their other cells may leave no way to. Check those, or restate the rule.",
-        GmcjaxWarning,
-        stacklevel=2,
-    )
+    for rule in own.rules:
+        if left := (rows & plainly_broken(rule, box.exact(), own.variables)).sum():
+            warnings.warn(
+                f"The rule {rule.text!r} is broken in {left:,} of the rows: no draw of {MOST_DRAWS} "
+                "kept it. Their other cells may leave no way to. Check those, or restate the rule.",
+                GmcjaxWarning,
+                stacklevel=2,
+            )

@@ -12,7 +12,7 @@ from gmcjax.arguments import suggest
 from gmcjax.errors import SpecError
 from gmcjax.rules.keeping import Rulebook, RuleSet, rules_of, variables_of, with_rules
 from gmcjax.rules.kinds import Cells, Pairs, Relation, Rule
-from gmcjax.rules.relations import rounding, slack_of
+from gmcjax.rules.relations import plainly_broken, slack_of
 from gmcjax.rules.search.evidence import NEEDED
 from gmcjax.rules.search.grids import find_grids
 from gmcjax.rules.search.identities import find_identities
@@ -165,13 +165,7 @@ class _Search:
         rows = np.flatnonzero((self.low[:, own.places] < self.high[:, own.places]).any(1))
         rows = rows[:: -(-len(rows) // (10 * SEARCHED_ROWS)) or 1]
         box = own.box(self.low[rows], self.high[rows])
-        broken = rule.broken(box.exact(), own.variables)
-        if isinstance(rule, Relation) and rule.solves:  # A solution is rounded once more.
-            cells = box.exact()
-            broken &= ~(np.abs(rule.value(cells)) <= rounding(rule, cells, own.variables)) | (
-                not rule.high
-            )
-        return not broken.any()
+        return not plainly_broken(rule, box.exact(), own.variables).any()
 
 
 def _exact(low: Matrix, high: Matrix, k: int) -> np.ndarray:

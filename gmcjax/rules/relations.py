@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gmcjax.rules.kinds import Cells, Relation
+from gmcjax.rules.box import Mask
+from gmcjax.rules.kinds import Cells, Relation, Rule
 from gmcjax.rules.variables import Values, Variable
 from gmcjax.spec.expressions import Node, show
 from gmcjax.tables.codec.column import Column
@@ -28,6 +29,14 @@ def rounding(rule: Relation, cells: Cells, variables: Mapping[str, Variable]) ->
     """Return how far from 0 an equation can be, if each of its columns was rounded."""
     parts = (np.abs(rule.slope(cells, k)) * variables[k].step / 2 for k in rule.columns)
     return sum(map(np.nan_to_num, parts), rule.noise(cells))
+
+
+def plainly_broken(rule: Rule, cells: Cells, variables: Mapping[str, Variable]) -> Mask:
+    """Tell the broken rows, less those of a rounded equation that are off by no more than that."""
+    rows = rule.broken(cells, variables)
+    if isinstance(rule, Relation) and rule.solves and (rule.high or rule.linear is None):
+        rows &= ~(np.abs(rule.value(cells)) <= rounding(rule, cells, variables))
+    return rows
 
 
 def equation(rule: Relation, cells: Cells, variables: Mapping[str, Variable]) -> Relation:

@@ -40,7 +40,7 @@ def assert_same_posterior(ours, theirs):
         draws = np.array(list(fit.groups["identified"].scalars().values()))
         means.append(draws.mean((1, 2)))
         errors.append(draws.var((1, 2)) / fit.diagnose().table["ess"].to_numpy())
-    assert len(means[0]) == 7 and (abs(means[0] - means[1]) < 4.5 * np.sqrt(sum(errors))).all()
+    assert len(means[0]) == 8 and (abs(means[0] - means[1]) < 4.5 * np.sqrt(sum(errors))).all()
     fills = [np.log([t.y for t in fit.impute(m=40)]) for fit in (ours, theirs)]
     gap = sharded.table().y.isna()
     assert (np.ptp([x.mean(0) for x in fills], axis=0)[gap] < fills[0].std(0)[gap] * 1.5).all()

@@ -91,7 +91,9 @@ def test_counted_cdfs_match_the_sum_over_components_and_groups(fit):
 def test_margins_judge_a_run_with_few_fills(fit):
     record, posterior = fit._training.chains.record, fit._posterior
     few = record._replace(fills={j: x[..., :1] for j, x in record.fills.items()})
-    judged = identified(few, posterior, fit.schema.modelled).values
+    judged = identified(
+        replace(fit._training.chains, record=few), posterior, fit.schema.modelled
+    ).values
     assert "margin_cdf" not in fit.groups["identified"].values
     assert np.allclose(judged["margin_cdf"].mean((0, 1))[3:6], [0.25, 0.5, 0.75], atol=0.03)
 

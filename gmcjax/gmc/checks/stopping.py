@@ -3,18 +3,22 @@
 import math
 import warnings
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from gmcjax.errors import ConvergenceWarning
-from gmcjax.gmc.checks.verdict import too_few_draws
-from gmcjax.gmc.result import GMCResult
+from gmcjax.gmc.checks.verdict import MixtureVerdict, too_few_draws
 from gmcjax.gmc.run.chains import Chains
 from gmcjax.parallel import WorkerPool
 
 FIRST_SWEEPS, MOST_SWEEPS = 200, 12_800
 BUDGET = 3600.0  # Nominal CPU seconds.
 
-Fit = TypeVar("Fit", bound=GMCResult)
+
+class Judged(Protocol):
+    def diagnose(self) -> MixtureVerdict: ...
+
+
+Fit = TypeVar("Fit", bound=Judged)
 
 
 def run_to_convergence(chains: Chains, fit_of: Callable[[Chains], Fit], workers: WorkerPool) -> Fit:

@@ -18,6 +18,7 @@ SLOTS, PARENTS, VARYING = 12, 8, 4
 # terms grow rarer as the candidates grow many.
 EVEN_ODDS, SPARSITY = 70, 1.6
 SHORT_TABLE = 300  # Rows, under which the odds fall: a term's noise costs more than its bias.
+PLACES = 2 * STEPS  # Where a step can lie, in effect, once it is moved to the best edge.
 BINARY_TARGET = 0.6  # Its gains count so much against a rival's, as its terms are slow to sample.
 MOST_ROWS, MOST_WORK = 20_000, 2e10
 
@@ -98,7 +99,7 @@ class _Shortlist:
         parent = np.resize(parents, PARENTS)
         entry = np.arange(len(self.column))
         is_step = np.array([t.second.level == 1 and t.first.jump != 0 for t in slots])
-        odds = log_odds - is_step * np.log(STEPS)
+        odds = log_odds - is_step * np.log(PLACES)
         free = (varying <= np.arange(SLOTS)) & (np.arange(SLOTS) < len(self.terms))
         return Terms(
             target=np.array([t.target for t in slots], np.int32),

@@ -19,7 +19,7 @@ TIGHTEST = 0.9999  # Correlation.
 def find_orders(
     sample: Cells, cells: Cells, variables: Mapping[str, Variable]
 ) -> Iterator[Relation]:
-    """Yield the orders, the clearest first. Those that follow from two others are among them."""
+    """Yield the orders, the tightest first: so each comes after any two from which it follows."""
     labels = [k for k in sample if variables[k].levels is None and np.isfinite(sample[k]).any()]
     if len(labels) < 2:
         return
@@ -51,8 +51,8 @@ def find_orders(
             low=strict * step / 2,
             high=np.inf,
         )
-        found.append(rule)
-    yield from sorted(found, key=lambda rule: rule.log_chance)
+        found.append((float((x[b] - x[a])[both].mean()), rule))
+    yield from (rule for _, rule in sorted(found, key=lambda own: own[0]))
 
 
 def _expected_breaches(a: Values, b: Values, ties: bool = False) -> float:
