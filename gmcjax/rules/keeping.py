@@ -181,8 +181,8 @@ def _warn(own: RuleSet, box: Box, rows: Mask) -> None:
     for rule in own.rules:
         if left := (rows & plainly_broken(rule, box.exact(), own.variables)).sum():
             warnings.warn(
-                f"The rule {rule.text!r} is broken in {left:,} of the rows: no draw of {MOST_DRAWS} "
-                "kept it. Their other cells may leave no way to. Check those, or restate the rule.",
+                f"The rule {rule.text!r} is broken in {left:,} of the rows: no draw kept it. "
+                "Their other cells may leave no way to. Check those, or restate the rule.",
                 GmcjaxWarning,
                 stacklevel=2,
             )

@@ -91,12 +91,12 @@ class Relation(Rule):
             if self.solves and alone.any():
                 box.pin(label, self._solution(box, label, alone))
             if self.linear is not None:
-                ends = self.low - self.linear[None], self.high - self.linear[None]
+                low, high = (np.array(end - self.linear[None]) for end in (self.low, self.high))
                 for other in others:
-                    parts = [self.linear[other] * end[other] for end in (box.low, box.high)]
-                    ends = ends[0] - np.maximum(*parts), ends[1] - np.minimum(*parts)
-                bounds = [end / self.linear[label] for end in ends]
-                box.restrict(label, np.minimum(*bounds), np.maximum(*bounds))
+                    a, b = (self.linear[other] * end[other] for end in (box.low, box.high))
+                    low, high = low - np.maximum(a, b), high - np.minimum(a, b)
+                a, b = low / self.linear[label], high / self.linear[label]
+                box.restrict(label, np.minimum(a, b), np.maximum(a, b))
 
     def _solution(self, box: Box, label: str, rows: Mask) -> Values:
         """Return the root in one column, or NaN where there is not just one to be found."""

@@ -81,7 +81,8 @@ def find_pairs(sample: Cells, cells: Cells, variables: Mapping[str, Variable]) -
         is_function = ((counts > 0).sum(1) <= 1).all()
         if not is_function and _apart(counts).max(initial=0) < tried + RELATED:
             continue
-        counts = _counts(*(_codes(variables[k], cells[k]) for k in (a, b)), sizes[a], sizes[b])
+        first, second = (_codes(variables[k], cells[k]) for k in (a, b))
+        counts = _counts(first, second, sizes[a], sizes[b])
         if not counts.any():
             continue
         rule = Pairs(
@@ -89,7 +90,7 @@ def find_pairs(sample: Cells, cells: Cells, variables: Mapping[str, Variable]) -
             kind="look-up",
             columns=(a, b),
             rows=int(counts.sum()),
-            pairs=tuple(map(tuple, np.argwhere(counts).tolist())),
+            pairs=tuple((i, j) for i, j in np.argwhere(counts).tolist()),
             lookup=True,
         )
         if ((counts > 0).sum(1) <= 1).all():
@@ -114,7 +115,7 @@ def _forbidden(
             rule,
             text=f"{name(a.label)} and {name(b.label)} are never {named}",
             kind="forbidden pair",
-            pairs=tuple(map(tuple, cells)),
+            pairs=tuple((i, j) for i, j in cells),
             lookup=False,
             log_chance=float(tried - evidence[*np.transpose(cells)].min()),
         )
