@@ -20,7 +20,7 @@ from gmcjax.gmc.model.state import FAR, Terms
 from gmcjax.gmc.posterior.outcomes.survival import Survival
 from gmcjax.gmc.posterior.thinning import kept_fills
 from gmcjax.gmc.result import GMCResult
-from gmcjax.gmc.run.structure import with_keys
+from gmcjax.gmc.run.structure import known_cells, with_keys
 from gmcjax.tables.codec.column import Column
 from gmcjax.tables.codec.given import LABELS_REASON
 from gmcjax.tables.codec.schema import Encoded, Schema
@@ -144,7 +144,7 @@ def survival_of(fit: GMCResult) -> Survival | None:
     if pair is None or not (fills := kept_fills(fit._training.chains, 1, fit.seed)):
         return None
     low, high, wanted = encode_new_rows(fit, fit._training.table, "refuse")
-    low, high = known_cells(fit, low, high)
+    low, high = known_cells(fit._posterior.encoding, fit._rulebook, low, high)
     intervals = low, high, wanted & (low < high)
     return Survival.learn(fit.schema, fit._posterior, intervals, pair, fills[0], fit.seed)
 
@@ -208,11 +208,6 @@ def encode_new_rows(fit: GMCResult, table: pd.DataFrame, unseen: str) -> Encoded
     return Encoded(
         *with_keys(encoding, schema, fitted, table, encoded.low, encoded.high), encoded.wanted
     )
-
-
-def known_cells(fit: GMCResult, low: Matrix, high: Matrix) -> tuple[Matrix, Matrix]:
-    """Return the intervals, with the cells that an entity's other rows or the rules settle."""
-    return fit._rulebook.deduced(*fit._posterior.encoding.with_shared(low, high))
 
 
 def warn_of_unfilled_labels(schema: Schema, table: pd.DataFrame) -> None:

@@ -19,6 +19,7 @@ from gmcjax.gmc.posterior.outcomes.survival import Survival
 from gmcjax.gmc.posterior.rules import Ties, keep_rules, synthetic_under_rules
 from gmcjax.gmc.posterior.thinning import kept_fills, spread
 from gmcjax.gmc.result import GMCResult
+from gmcjax.gmc.run.structure import known_cells
 from gmcjax.inference.imputations import MOST_TABLES, Imputations
 from gmcjax.inference.storage import Saved, write_fit
 from gmcjax.memory import check_memory
@@ -116,8 +117,7 @@ class GMCFit(GMCResult):
         if drawn is None or encoding.fixed or survival or book.rules:
             low, high, wanted = adapter.encode_new_rows(self, table, unseen)
             refuse_broken(book, low, high, table.index)
-            observed = np.where(low == high, low, np.nan) if encoding.fixed else None
-            low, high = adapter.known_cells(self, low, high)
+            low, high = known_cells(encoding, book, low, high)
         if drawn is None:
             size, what = 8 * m * int(wanted.sum()), f"{m:,} completed tables"
             check_memory(size, what, "Ask for a smaller m.")
@@ -130,9 +130,8 @@ class GMCFit(GMCResult):
         complete, width = self.schema.completer(table), len(self.schema.modelled)
         draws, ties = spread(m, posterior.shape, seed), None
         if encoding.fixed:
-            assert observed is not None
             fixed = [j for own in encoding.fixed.values() for j in own]
-            ties = Ties(fixed, partial(encoding.shared, observed))
+            ties = Ties(fixed, partial(encoding.shared, np.where(low == high, low, np.nan)))
         known = (low, high) if encoding.fixed or book.rules else None
 
         def build(index: int) -> pd.DataFrame:

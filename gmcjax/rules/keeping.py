@@ -50,9 +50,11 @@ class RuleSet:
     def box(self, low: Matrix, high: Matrix) -> Box:
         return self._narrowed(Box(self.variables, low, high))
 
-    def broken(self, box: Box) -> Mask:
-        cells = box.exact()
-        return np.any([rule.broken(cells, self.variables) for rule in self.rules], 0)
+    def broken(self, box: Box, plainly: bool = True) -> Mask:
+        cells, variables = box.exact(), self.variables
+        if plainly:
+            return np.any([plainly_broken(rule, cells, variables) for rule in self.rules], 0)
+        return np.any([rule.broken(cells, variables) for rule in self.rules], 0)
 
     def settle(self, box: Box, numbers: Matrix, rng: np.random.Generator) -> Mask:
         """Pin each open cell to its draw. Tell in which rows a draw had to be moved."""
@@ -79,7 +81,7 @@ class RuleSet:
         for _ in range(PASSES):
             box.changed = False
             # Bounds go first, so that a solution is rounded within them.
-            for rule in sorted(self.rules, key=lambda rule: getattr(rule, "solves", False)):
+            for rule in sorted(self.rules, key=lambda rule: bool(getattr(rule, "solves", ()))):
                 rule.narrow(box)
             if not box.changed:
                 break
@@ -141,12 +143,12 @@ class Rulebook:
                 box = own.box(low[rows], high[rows])
                 bounds, hopeless = (low[rows], high[rows]), own.broken(box)
                 own.write(box, *bounds)
-                moved, broken = own.settle(box, numbers[rows], rng), own.broken(box)
+                moved = own.settle(box, numbers[rows], rng) | own.broken(box, plainly=False)
                 for label, values in box.exact().items():
                     numbers[rows, own.variables[label].place] = own.variables[label].to_numbers(
                         values
                     )
-                again = ~hopeless & (broken | (moved & (attempt < DRAWS)))
+                again = ~hopeless & (own.broken(box) | (moved & (attempt < DRAWS)))
                 if redraw is None or not again.any():
                     break
                 if attempt == MOST_DRAWS:

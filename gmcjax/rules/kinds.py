@@ -1,6 +1,6 @@
 """The kinds of rule. Each narrows what cells can be, and tells the rows that break it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,9 +9,9 @@ from jaxtyping import Bool
 
 from gmcjax.rules.box import Box, Mask
 from gmcjax.rules.variables import Values, Variable
-from gmcjax.spec.expressions import Node, evaluate, names_in, parse_expression
+from gmcjax.spec.expressions import Node, evaluate, parse_expression
 
-BISECTIONS = 60
+BISECTIONS, WIDEST_LOG = 60, 30.0
 NOISE = 1e-12  # Of a number's size: what floating point may add to it.
 
 Cells = Mapping[str, Values]  # NaN where unknown.
@@ -45,12 +45,12 @@ class Grid(Rule):
 
 @dataclass(frozen=True, kw_only=True)
 class Relation(Rule):
-    """An expression lies from `low` to `high`. If it `solves`, it is 0 up to that rounding."""
+    """An expression lies from `low` to `high`. An equation `solves` for some of its columns."""
 
     expression: str
     low: float
     high: float
-    solves: bool = False
+    solves: tuple[str, ...] = ()
     hidden: bool = False  # It only ties a slack to the columns of its order.
 
     @cached_property
@@ -60,6 +60,14 @@ class Relation(Rule):
     @cached_property
     def linear(self) -> dict[str | None, float] | None:
         return linear_form(self.node)
+
+    @property
+    def is_equation(self) -> bool:
+        return self.kind in ("identity", "product", "derived")
+
+    @property
+    def is_rounded(self) -> bool:
+        return self.is_equation and (self.low < self.high or self.linear is None)
 
     def value(self, cells: Cells) -> Values:
         with np.errstate(all="ignore"):
@@ -83,13 +91,8 @@ class Relation(Rule):
         return known & ~((self.low - noise <= value) & (value <= self.high + noise))
 
     def narrow(self, box: Box) -> None:
-        for label in self.columns:
-            if not box.is_open(label).any():
-                continue
+        for label in (label for label in self.columns if box.is_open(label).any()):
             others = [other for other in self.columns if other != label]
-            alone = ~np.any([box.is_open(other) for other in others], 0) & box.is_open(label)
-            if self.solves and alone.any():
-                box.pin(label, self._solution(box, label, alone))
             if self.linear is not None:
                 low, high = (np.array(end - self.linear[None]) for end in (self.low, self.high))
                 for other in others:
@@ -97,34 +100,26 @@ class Relation(Rule):
                     low, high = low - np.maximum(a, b), high - np.minimum(a, b)
                 a, b = low / self.linear[label], high / self.linear[label]
                 box.restrict(label, np.minimum(a, b), np.maximum(a, b))
+            alone = ~np.any([box.is_open(other) for other in others], 0) & box.is_open(label)
+            if label in self.solves and alone.any():
+                found = np.full(len(alone), np.nan)
+                cells = {k: box.low[k][alone] for k in self.columns}
+                found[alone] = self._root(cells, label, box.variables[label].bounds[0] < 0)
+                box.pin(label, found)
 
-    def _solution(self, box: Box, label: str, rows: Mask) -> Values:
+    def _root(self, cells: Cells, label: str, signed: bool) -> Values:
         """Return the root in one column, or NaN where there is not just one to be found."""
-        cells, found = {k: box.low[k][rows] for k in self.columns}, np.full(len(rows), np.nan)
-        if self.linear is not None or _is_apart(self.node, label):
-            at_zero = {**cells, label: np.zeros(rows.sum())}
-            slope = self.linear[label] if self.linear else 1
-            found[rows] = -self.value(at_zero) / slope
-        elif box.variables[label].bounds[0] >= 0:
-            found[rows] = self._positive_root(cells, label)
-        return found
 
-    def _positive_root(self, cells: dict[str, Values], label: str) -> Values:
-        """Bisect on the log scale, where the expression takes both signs at the ends."""
+        def at(x: Values | float) -> Values:
+            return self.value({**cells, label: x + np.zeros(len(cells[label]))})
 
-        def at(log_x: Values) -> Values:
-            return self.value({**cells, label: np.exp(log_x)})
-
-        low, high = np.full((2, len(cells[label])), [[-30.0], [30.0]])
-        first = np.sign(at(low))
-        crosses = first * np.sign(at(high)) < 0
-        for _ in range(BISECTIONS):
-            same = np.sign(at(middle := (low + high) / 2)) == first
-            low, high = np.where(same, middle, low), np.where(same, high, middle)
-        cells = {**cells, label: np.exp(high)}
-        # A step in the expression also changes its sign, but there a whole range would do.
-        near = np.abs(at(high) - at(low)) <= 1e-6 * np.abs(at(high + 0.1) - at(low - 0.1))
-        return np.where(crosses & near & (at(high + 1e-6) != 0), cells[label], np.nan)
+        if self.linear is not None:
+            return -at(0) / self.linear[label]
+        with np.errstate(all="ignore"):
+            above, below = _positive_root(at), -_positive_root(lambda x: at(-x))
+        below = below if signed else np.full_like(below, np.nan)
+        root = np.where(np.isnan(above), below, np.where(np.isnan(below), above, np.nan))
+        return np.where(np.isnan(root) & (at(0) == 0) & (at(1) != 0) & (at(-1) != 0), 0, root)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,6 +212,17 @@ def linear_form(node: Node) -> dict[str | None, float] | None:
     return total if all(x for name, x in total.items() if name is not None) else None
 
 
-def _is_apart(node: Node, label: str) -> bool:
-    """Tell whether the expression is that column less a function of the others."""
-    return node.kind == "-" and node.args[0].leaf == label and label not in names_in(node.args[1])
+def _positive_root(at: Callable[[Values | float], Values]) -> Values:
+    """Bisect on the log scale, where a function takes both signs at the ends."""
+    first = np.sign(at(np.exp(-WIDEST_LOG)))
+    low, high = np.full((2, len(first)), [[-WIDEST_LOG], [WIDEST_LOG]])
+    crosses = first * np.sign(at(np.exp(high))) < 0
+    for _ in range(BISECTIONS):
+        same = np.sign(at(np.exp(middle := (low + high) / 2))) == first
+        low, high = np.where(same, middle, low), np.where(same, high, middle)
+    # A step in the function also changes its sign, but there a whole range would do.
+    before, last, root, near, after = (
+        at(np.exp(x)) for x in (low - 0.1, low, high, high + 1e-6, high + 0.1)
+    )
+    smooth = (np.abs(root - last) <= 1e-6 * np.abs(after - before)) & (near != 0)
+    return np.where(crosses & smooth, np.exp(high), np.nan)

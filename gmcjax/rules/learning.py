@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -58,7 +57,7 @@ def learn_rules(
         return schema
     low, high, _ = schema.encode(table)
     variables = variables_of(schema)
-    usable = {k: v for k, v in variables.items() if can_be_ruled(v) and "`" not in k}
+    usable = {k: v for k, v in variables.items() if can_be_ruled(v) and k and "`" not in k}
     cells = {k: v.to_values(_exact(low, high, v.place)) for k, v in usable.items()}
     rules: list[Rule] = [*stated_rules(stated, derived, schema, cells, variables)]
     refuse_broken(Rulebook(with_rules(schema, rules)), low, high, table.index)
@@ -98,7 +97,7 @@ class _Search:
         dropped: list[str],
     ) -> None:
         self.schema, self.low, self.high, self.dropped = schema, low, high, dropped
-        self.rules, self.seen = list(stated), list[str]()
+        self.rules, self.seen, self.variables = list(stated), list[str](), variables_of(schema)
 
         @cache
         def entities() -> list[Entity]:
@@ -112,10 +111,11 @@ class _Search:
         variables = variables_of(self.schema, self.rules)
         rows = np.random.default_rng(0).permutation(len(self.low))[:SEARCHED_ROWS]
         sample = {label: values[rows] for label, values in cells.items()}
-        solved = {r.columns[-1] for r in self.rules if getattr(r, "solves", False)}
-        searches = (find_bands, find_pairs, find_orders)
+        solved = {r.columns[-1] for r in self.rules if getattr(r, "solves", ())}
+        self._adopt(find_bands(sample, cells, variables))
         self._adopt(find_identities(sample, cells, variables, solved))
-        self._adopt(chain(*(search(sample, cells, variables) for search in searches)))
+        self._adopt(find_pairs(sample, cells, variables))
+        self._adopt(find_orders(sample, cells, variables))
         for text in self.dropped:
             if text not in self.seen:
                 raise SpecError(
@@ -128,6 +128,8 @@ class _Search:
         for rule in candidates:
             if rule.log_chance > -NEEDED or len(self.rules) >= MOST_FOUND or self._follows(rule):
                 continue
+            if len({self.variables[label].zone for label in rule.columns} - {None}) > 1:
+                continue
             rule = self._among_entities(rule)
             if rule.log_chance <= -NEEDED and self._fits(rule):
                 self.seen.append(rule.text)
@@ -138,8 +140,12 @@ class _Search:
         """Tell whether a rule adds nothing to one on the same columns, or to a chain of orders."""
         if rule.kind == "steps":
             return False
-        if any({*rule.columns} <= {*other.columns} for other in self.rules):
-            return True
+        for other in (other for other in self.rules if {*rule.columns} <= {*other.columns}):
+            if not isinstance(other, Relation) or other.is_equation:
+                return True
+            same = rule.kind == "order" and len(other.columns) == 2 and other.linear
+            if same and same[rule.columns[0]] < 0 < same[rule.columns[1]]:
+                return True
         links = [r.columns for r in self.rules if r.kind == rule.kind and not r.stated]
         reached = {rule.columns[0]}
         for _ in links if rule.kind in ("order", "look-up") else ():
@@ -152,8 +158,10 @@ class _Search:
         own = {labels.index(label) for label in rule.columns}
         for entity in self.entities() if rule.kind != "steps" else ():
             fixed = own & {*entity.fixed, *entity.key}
-            if not isinstance(rule, Relation) and own & {*entity.personal, *entity.key}:
-                return replace(rule, log_chance=0)
+            if not isinstance(rule, Relation) and (named := own & {*entity.personal, *entity.key}):
+                # A look-up quotes no label, and a shared fit drops it with its nominal columns.
+                labelled = all(self.schema.columns[j].kind == "nominal" for j in named)
+                return rule if labelled and rule.kind == "look-up" else replace(rule, log_chance=0)
             if fixed == own or (fixed and isinstance(rule, Pairs)):
                 return replace(rule, log_chance=rule.log_chance / entity.size)
         return rule

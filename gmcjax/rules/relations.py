@@ -13,6 +13,7 @@ from gmcjax.tables.codec.column import Column
 from gmcjax.tables.notation import Notation
 
 FEWEST_FOR_SLACK = 10  # Rows.
+SETTLED = 0.05  # Of its sd: the range within which a column counts as known.
 
 
 def name(label: str) -> str:
@@ -27,14 +28,14 @@ def shown(rule: Relation, cells: Cells) -> dict[str, Values]:
 
 def rounding(rule: Relation, cells: Cells, variables: Mapping[str, Variable]) -> Values:
     """Return how far from 0 an equation can be, if each of its columns was rounded."""
-    parts = (np.abs(rule.slope(cells, k)) * variables[k].step / 2 for k in rule.columns)
+    parts = (np.abs(rule.slope(cells, k)) * variables[k].blur(cells[k]) for k in rule.columns)
     return sum(map(np.nan_to_num, parts), rule.noise(cells))
 
 
 def plainly_broken(rule: Rule, cells: Cells, variables: Mapping[str, Variable]) -> Mask:
     """Tell the broken rows, less those of a rounded equation that are off by no more than that."""
     rows = rule.broken(cells, variables)
-    if isinstance(rule, Relation) and rule.solves and (rule.high or rule.linear is None):
+    if isinstance(rule, Relation) and rule.is_rounded:
         rows &= ~(np.abs(rule.value(cells)) <= rounding(rule, cells, variables))
     return rows
 
@@ -46,19 +47,17 @@ def equation(rule: Relation, cells: Cells, variables: Mapping[str, Variable]) ->
     fine the widest is solved for, as a total is, or the later of two dates.
     """
     cells = shown(rule, cells)
-    error = np.abs(rule.value(cells))
-    tolerance = float(np.where(error > rule.noise(cells), error, 0).max(initial=0))
-
-    def rank(label: str) -> tuple[float, float]:
-        if not len(error):
-            return 0, 0
-        slope = np.median(np.abs(np.nan_to_num(rule.slope(cells, label))))
-        return -float(f"{slope * variables[label].step:.3g}"), slope * cells[label].std()
-
-    columns = tuple(sorted(rule.columns, key=rank))
-    return replace(
-        rule, columns=columns, low=-tolerance, high=tolerance, solves=True, rows=len(error)
-    )
+    error = np.where(np.abs(error := rule.value(cells)) > rule.noise(cells), error, 0)
+    low, high = float(error.min(initial=0)), float(error.max(initial=0))
+    if not len(error):
+        return replace(rule, low=0, high=0, solves=rule.columns)
+    slopes = {k: np.median(np.abs(np.nan_to_num(rule.slope(cells, k)))) for k in rule.columns}
+    step = {k: float(f"{slope * variables[k].step:.3g}") for k, slope in slopes.items()}
+    spread = {k: slope * cells[k].std() for k, slope in slopes.items()}
+    # A year tells an age in months only to within a range, in which the model must draw it.
+    solves = [k for k in rule.columns if high - low <= max(1.01 * step[k], SETTLED * spread[k])]
+    columns = tuple(sorted(rule.columns, key=lambda k: (k in solves, -step[k], spread[k])))
+    return replace(rule, columns=columns, low=low, high=high, solves=tuple(solves), rows=len(error))
 
 
 def slack_of(

@@ -43,7 +43,8 @@ def stated_rules(
         whole = Node("==", (Node("name", leaf=label), node))
         rule = _read(where, whole, schema, cells, variables)
         inputs = (other for other in rule.columns if other != label)
-        found.append(replace(rule, columns=(*inputs, label), kind="derived"))
+        solves = tuple(dict.fromkeys([*rule.solves, label]))
+        found.append(replace(rule, columns=(*inputs, label), solves=solves, kind="derived"))
     for text in texts:
         node = parse_expression("rules", text)
         found.append(_read(f"The rule {text!r}", node, schema, cells, variables))
@@ -56,6 +57,8 @@ def _read(
     labels = sorted(names_in(node))
     for label in labels:
         _check_column(where, label, schema, variables)
+    if len({variables[label].zone for label in labels} - {None}) > 1:
+        raise SpecError(f"{where} compares dates in different time zones. Convert them to one.")
     if not labels or not _compares(node):
         raise SpecError(f"{where} compares no columns. Write a condition, such as 'end >= start'.")
     rule = Relation(
@@ -70,7 +73,7 @@ def _read(
     if node.kind == "==":
         rule = replace(rule, kind="identity", expression=show(Node("-", node.args)))
         rule = equation(rule, cells, variables)
-        if rule.high or not rule.rows or rule.linear is None:  # Later rows may be rounded further.
+        if rule.is_rounded or not rule.rows:  # Later rows may be rounded further.
             least = variables[node.args[0].leaf].step / 2 if node.args[0].kind == "name" else 0
             rule = replace(rule, low=min(rule.low, -least), high=max(rule.high, least))
     elif node.kind in ("<", "<=", ">", ">="):
@@ -117,7 +120,7 @@ def refuse_broken(book: Rulebook, low: Matrix, high: Matrix, index: pd.Index) ->
         cells = RuleSet(stated, book.variables).box(low, high).exact()
         for rule in stated:
             rows = rule.broken(cells, own.variables)
-            if rule.solves:  # Its tolerance is that of these very rows.
+            if rule.is_equation:  # Its tolerance is that of these very rows.
                 known = np.isfinite([cells[label] for label in rule.columns]).all(0)
                 rows = known & ~(np.abs(rule.value(cells)) <= rounding(rule, cells, own.variables))
             if rows.any():

@@ -11,6 +11,7 @@ from gmcjax.tables.codec.column import Column
 from gmcjax.tables.notation import DAY
 
 Values = Float[np.ndarray, " row"]
+FLOAT32 = 2.4e-7
 FUZZ = 1e-6  # Of a step: what floating point may add to a bound.
 
 
@@ -38,6 +39,11 @@ class Variable:
         return self.column.notation.scale if self.column.notation else "number"
 
     @property
+    def zone(self) -> str | None:
+        """Dates count by their own wall clock, so no rule may tie two zones."""
+        return self.column.notation.zone if self.column.notation else None
+
+    @property
     def unit(self) -> float:
         return DAY if self.scale in ("instant", "duration") else 1.0
 
@@ -55,6 +61,11 @@ class Variable:
         if self.column.positive and low <= 0:
             low = self.step / 2 or np.finfo(float).tiny
         return low, self.column.high / self.unit
+
+    def blur(self, values: Values) -> Values:
+        """Return how far values may have been rounded, also by a narrow float."""
+        narrow = str(self.column.dtype).lower().startswith("float32")
+        return self.step / 2 + narrow * FLOAT32 * np.abs(values)
 
     def to_values(self, numbers: Values) -> Values:
         if self.levels is None:

@@ -85,7 +85,32 @@ def steps(rng):
     return t, lambda t: (t.dose % 0.25 == 0) & (t.week.dt.day_of_week == 0)
 
 
+def many_parts(rng):
+    t = pd.DataFrame(rng.gamma(3, 40, (4 * N, 11)).round()).add_prefix("p")
+    t = t.assign(fee=rng.poisson(0.1, len(t)))
+    return t.assign(total=t.sum(axis=1)), lambda t: t.total == t.filter(regex="^p|fee").sum(axis=1)
+
+
+def months_and_years(rng):
+    month = rng.integers(240, size=N)
+    return pd.DataFrame({"m": month, "y": month // 12}), lambda t: t.y == t.m // 12
+
+
+def towns(rng):
+    def where(town):
+        return {"county": "c" + (town // 4).astype(str), "region": "r" + (town // 12).astype(str)}
+
+    def holds(t):
+        return (
+            pd.DataFrame(where(t.town.str[1:].astype(int))).eq(t[["county", "region"]]).all(axis=1)
+        )
+
+    town = pd.Series(rng.integers(36, size=2 * N))
+    return pd.DataFrame({"town": "t" + town.astype(str), **where(town)}), holds
+
+
 KINDS = {
+    months_and_years: ["identity"],
     dates: ["order", "order"],
     part_under_whole: ["order"],
     difference: ["identity"],

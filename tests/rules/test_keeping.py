@@ -18,10 +18,14 @@ from tests.rules.tables import KINDS, punched, schema_of
 def completed(table, schema, rng):
     """Fill from each column's observed values at random, which knows nothing of any rule."""
     low, high, _ = schema.encode(table)
-    seen = [x[x == y] for x, y in zip(low.T, high.T, strict=True)]
+    seen = [np.sort(x[x == y]) for x, y in zip(low.T, high.T, strict=True)]
+
+    def within(values, low, high):
+        first, stop = np.searchsorted(values, low), np.searchsorted(values, high, "right")
+        return values.take(rng.integers(first, np.maximum(stop, first + 1)), mode="clip")
 
     def draw(low, high, attempt=0):
-        return np.column_stack([rng.choice(own, len(low)) for own in seen]).clip(low, high)
+        return np.column_stack(list(map(within, seen, low.T, high.T))).clip(low, high)
 
     numbers = draw(low, high)
     Rulebook(schema).keep(low, high, numbers, [0], draw)
@@ -112,3 +116,25 @@ TABLE = pd.DataFrame(
 def test_bad_rules_and_rows_that_break_them_are_refused(spec, rules, message):
     with pytest.raises(gx.GmcjaxError, match=message):
         gx.fit_gmc(TABLE, spec, rules=rules)
+
+
+def test_a_coarse_column_leaves_a_fine_one_its_whole_range():
+    whole = tables.months_and_years(rng := np.random.default_rng(0))[0]
+    gappy = whole.assign(m=whole.m.mask(whole.index % 2 == 0))
+    filled = completed(gappy, schema_of(gappy), rng)[::2]
+    assert (filled.y == filled.m // 12).all() and (filled.m % 12).nunique() == 12
+
+
+@pytest.mark.parametrize("formula", ["a * b", "a / b"])
+def test_a_derived_column_is_solved_for_an_input_of_either_sign(formula):
+    a, b = (rng := np.random.default_rng(0)).normal(size=(2, 90))
+    whole = pd.DataFrame({"a": a, "b": b}).eval(f"c = {formula}")
+    gappy = whole.mask(np.arange(90)[:, None] % 6 == range(3))
+    schema = schema_of(gappy, {"c": {"derived": formula}}, rules=False)
+    assert np.allclose(completed(gappy, schema, rng), whole)
+
+
+def test_a_hierarchy_holds_though_its_finest_level_passes_for_an_entity():
+    whole, holds = tables.towns(rng := np.random.default_rng(0))
+    gappy = punched(whole, rng)
+    assert holds(completed(gappy, schema_of(gappy), rng)).all()

@@ -69,3 +69,35 @@ def test_found_rules_can_be_dropped_one_by_one_or_all():
     assert found(table, rules=["closed >= sent"], drop_rules=True).stated.tolist() == [True]
     with pytest.raises(gx.SpecError, match=r"drop_rules names 'paid > sent'.*'paid >= sent'"):
         found(table, drop_rules=["paid > sent"])
+
+
+def test_totals_are_found_with_twelve_parts_and_in_narrow_floats():
+    whole = tables.many_parts(np.random.default_rng(0))[0]
+    [rule] = found(whole).query("kind == 'identity'").rule
+    assert rule.count("+") == 11
+    narrow = pd.DataFrame(np.random.default_rng(0).gamma(3, 40, (300, 3)), dtype="float32")
+    assert found(narrow.assign(total=narrow.sum(axis=1))).kind.tolist() == ["identity"]
+
+
+def test_a_close_schedule_is_no_identity():
+    rng = np.random.default_rng(0)
+    start, visit = rng.integers(700, size=600), rng.integers(4, size=600)
+    table = pd.DataFrame({"start": start, "visit": visit})
+    table["day"] = start + 30 * visit + rng.integers(10, size=600)
+    assert "identity" not in set(found(table).kind)
+
+
+def test_a_stated_rule_hides_only_the_found_ones_that_it_implies():
+    table = tables.part_under_whole(np.random.default_rng(0))[0]
+    assert len(found(table, rules=["hits <= tries"])) == 1
+    assert len(found(table, rules=["tries <= hits + 500"])) == 2
+    assert found(table.rename(columns={"hits": ""})).empty
+
+
+def test_no_rule_ties_two_time_zones():
+    table = tables.dates(np.random.default_rng(0))[0][["sent", "paid"]]
+    zones = {"sent": "Asia/Tokyo", "paid": "Europe/Paris"}
+    table = table.assign(**{k: table[k].dt.tz_localize(zone) for k, zone in zones.items()})
+    assert found(table).empty
+    with pytest.raises(gx.SpecError, match="different time zones"):
+        found(table, rules=["paid >= sent"])

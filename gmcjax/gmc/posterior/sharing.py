@@ -21,6 +21,7 @@ from gmcjax.gmc.run.preparing import scale_of
 from gmcjax.gmc.run.structure import with_keys
 from gmcjax.inference.results import Draws
 from gmcjax.rules.keeping import rules_of, with_rules
+from gmcjax.rules.kinds import Relation
 from gmcjax.tables.codec.column import Column
 from gmcjax.tables.codec.given import LABELS_REASON, Table
 from gmcjax.tables.codec.schema import Schema
@@ -144,7 +145,9 @@ def anonymise(
     ]
     # A rule on a column that is gone, or that has lost its levels, goes too.
     changed = {new.label for new, old in zip(columns, schema.columns, strict=True) if new != old}
+    pointing = {columns[j].label for j in personal}
     rules = (rule for rule in rules_of(schema) if changed.isdisjoint(rule.columns))
+    rules = (r for r in rules if isinstance(r, Relation) or pointing.isdisjoint(r.columns))
     shared = with_rules(replace(schema, columns=tuple(columns)), rules)
     group = np.array([own.find(numbers, numbers) for own in encoding.groupings])
     posterior = anonymous_posterior(

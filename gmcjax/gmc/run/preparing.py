@@ -18,7 +18,7 @@ from gmcjax.gmc.model.state import Cells
 from gmcjax.gmc.run.chains import Chains
 from gmcjax.gmc.run.layout import Layout
 from gmcjax.gmc.run.screening import screen
-from gmcjax.gmc.run.structure import check_names, find_structure, with_keys
+from gmcjax.gmc.run.structure import check_names, find_structure, known_cells, with_keys
 from gmcjax.memory import check_memory
 from gmcjax.numerics.compiling import current_device
 from gmcjax.parallel import core_count
@@ -44,11 +44,13 @@ def prepare(
     chosen = _devices(devices)
     check_names(schema, options)
     low, high, wanted = schema.encode(table)
-    low, high = Rulebook(schema).deduced(low, high)
+    book = Rulebook(schema)
     is_new, time = encoding is None, None
     if encoding is None:
         scales = [scale_of(column) for column in schema.modelled]
-        encoding = Encoding.learn(low, high, scales, None if options.groups is None else [])
+        encoding = Encoding.learn(
+            *book.deduced(low, high), scales, None if options.groups is None else []
+        )
         encoding, time = find_structure(schema, table, low, high, encoding, options)
     _check_width(encoding, schema)
     options = options.suited(len(table), len(encoding.owner))
@@ -58,8 +60,8 @@ def prepare(
         "Fit a sample of the rows and fill the rest with fit.impute(rows), or use fewer chains."
     )
     check_memory(_bytes_needed(options, encoding, len(table), wanted.sum()), what, remedy)
-    shared = encoding.with_shared(*with_keys(encoding, schema, table, table, low, high))
-    cells = encoding.cells(*shared)
+    low, high = with_keys(encoding, schema, table, table, low, high)
+    cells = encoding.cells(*known_cells(encoding, book, low, high))
     layout = Layout.of(cells, options.components, chosen)
     if layout.spans_processes:
         _check_agreement(layout, cells, options, seed)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from gmcjax.errors import GmcjaxError
 from gmcjax.gmc.model.encoding import NEW, Encoding, Matrix
 from gmcjax.gmc.model.grouping_selection import MOST_GROUPINGS
 from gmcjax.gmc.model.options import Options
+from gmcjax.rules.keeping import Rulebook
 from gmcjax.tables.codec.given import Table
 from gmcjax.tables.codec.schema import Schema
 from gmcjax.tables.infer.entities import Entity, find_entities
@@ -100,6 +102,21 @@ def with_keys(
     ends = (-np.inf, np.inf) if table is fitted else (NEW, NEW)
     below, above = (np.where(codes < 0, end, codes) for end in ends)
     return np.hstack([low, below]), np.hstack([high, above])
+
+
+def known_cells(
+    encoding: Encoding, book: Rulebook, low: Matrix, high: Matrix
+) -> tuple[Matrix, Matrix]:
+    """Return the intervals, with the cells that an entity's other rows or the rules settle."""
+    low, high = encoding.with_shared(low, high)
+    if encoding.fixed and book.rules:  # What a rule tells of a fixed column holds for all its rows.
+        before, after = (
+            np.where(a == b, a, np.nan) for a, b in [(low, high), book.deduced(low, high)]
+        )
+        shared, fixed = encoding.shared(before, after), [*chain(*encoding.fixed.values())]
+        told = np.isfinite(shared) & np.isin(np.arange(low.shape[1]), fixed)
+        low, high = np.where(told, shared, low), np.where(told, shared, high)
+    return book.deduced(low, high)
 
 
 def _fixed(entity: Entity, schema: Schema) -> tuple[int, ...]:

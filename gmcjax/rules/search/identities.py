@@ -16,8 +16,10 @@ Matrix = Float[np.ndarray, "column row"]
 
 MOST_PARTS, MOST_FACTORS = 12, 3
 SPARE_ROWS = 8  # Beyond the number of coefficients.
-LEAST_GAIN = 6.0  # Squared standard errors, for the next part to be tried.
+HIDDEN_PART = 0.3
+LEAST_GAIN = 3.0  # Squared standard errors, for the next part to be tried.
 COARSEST = 0.25  # Of the solved column's sd. A relation that rounding blurs more is no rule.
+FINE = 0.01
 NOISE = 1e-9
 
 
@@ -35,7 +37,7 @@ def find_identities(
         if len(labels) < 2:
             continue
         x = np.array([sample[k] for k in labels])
-        half = np.array([[variables[k].step / 2] for k in labels]) + NOISE * np.abs(x)
+        half = np.array([variables[k].blur(sample[k]) for k in labels]) + NOISE * np.abs(x)
         if in_logs:
             x = np.where(x > 2 * half, x, np.nan)
             x, half = np.log(x), -np.log1p(-half / x)
@@ -59,7 +61,8 @@ def _parts(x: Matrix, half: Matrix, target: int, free: np.ndarray, most: int) ->
     """Add the best predictor in turn, until the residuals are no more than rounding."""
     chosen, known = [target], np.isfinite(x)
     rows = np.flatnonzero(known[target] & free[target])
-    while len(chosen) <= most and len(rows) >= len(chosen) + SPARE_ROWS:
+    within: list[int] = []
+    while len(chosen) <= most + 1 and len(rows) >= len(chosen) + SPARE_ROWS:
         seen, own = known[:, rows], np.nan_to_num(x[:, rows])
         own = seen * (own - own.sum(1, keepdims=True) / seen.sum(1, keepdims=True).clip(1))
         if len(chosen) > 1:
@@ -67,17 +70,19 @@ def _parts(x: Matrix, half: Matrix, target: int, free: np.ndarray, most: int) ->
             own = seen * (own - beta.T @ own[chosen[1:]])
             limit = np.r_[1, np.abs(beta[:, target])] @ half[chosen][:, rows]
             limit = np.minimum(1.5 * limit, COARSEST * x[target, rows].std())
-            if (np.abs(own[target]) <= limit).all():
-                return chosen[1:]
+            within = chosen[1:] if (np.abs(own[target]) <= limit).all() else within
         residual, count = own[target], seen.sum(1)
         share = (own @ residual) ** 2 / ((own * own).sum(1) * (seen @ residual**2)).clip(1e-300)
         usable = free & (count > len(chosen) + SPARE_ROWS) & ~np.isin(range(len(x)), chosen)
         best = int((usable * share).argmax())
-        if not usable[best] or share[best] * count[best] < LEAST_GAIN * (1 - share[best]) / 2:
+        # A small part can hide in what looks like rounding, but then it explains much of that.
+        exact = np.abs(residual).max() <= NOISE * np.abs(x[target, rows]).max()
+        faint = share[best] < HIDDEN_PART if within else share[best] * count[best] < LEAST_GAIN
+        if exact or faint or not usable[best]:
             break
         chosen.append(best)
         rows = rows[seen[best]]
-    return []
+    return within
 
 
 def _fit(
@@ -144,6 +149,10 @@ def _verified(
     error, limit = rule.value(rows), rounding(rule, rows, variables)
     target = rows[rule.columns[-1]]
     if not (np.abs(error) <= limit).all() or np.abs(error).max() > COARSEST * target.std():
+        return None
+    # With free weights on several coarse columns, a close relation passes for a rounded one.
+    weights = {abs(x) for k, x in (rule.linear or {}).items() if k is not None}
+    if len(rule.columns) > 2 and len(weights) > 1 and np.abs(error).max() > FINE * target.std():
         return None
     rule = equation(rule, rows, variables)
     size = len(rule.columns)
