@@ -9,13 +9,13 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
 from graphlib import CycleError, TopologicalSorter
-from itertools import count, pairwise
+from itertools import combinations, count
 
 import numpy as np
 
 from gmcjax.errors import GmcjaxWarning
 from gmcjax.rules.box import Box, Mask
-from gmcjax.rules.kinds import KINDS, Grid, Pairs, Rule
+from gmcjax.rules.kinds import KINDS, Grid, Pairs, Relation, Rule
 from gmcjax.rules.relations import plainly_broken
 from gmcjax.rules.variables import Values, Variable
 from gmcjax.tables.codec.schema import Matrix, Schema
@@ -44,7 +44,9 @@ class RuleSet:
     """Rules that share columns, and so must be kept together."""
 
     def __init__(self, rules: Sequence[Rule], variables: dict[str, Variable]) -> None:
-        self.rules, self.variables = rules, {label: variables[label] for label in _in_turn(rules)}
+        # A slack that was solved for would be the small difference of two rough draws.
+        labels = sorted(_in_turn(rules), key=lambda label: not variables[label].column.slack)
+        self.rules, self.variables = rules, {label: variables[label] for label in labels}
         self.places = [variable.place for variable in self.variables.values()]
 
     def box(self, low: Matrix, high: Matrix) -> Box:
@@ -170,7 +172,8 @@ class Rulebook:
 def _in_turn(rules: Sequence[Rule]) -> list[str]:
     """Order the columns as each rule does, or where they differ as the earlier rules do."""
     before: dict[str, list[str]] = {label: [] for rule in rules for label in rule.columns}
-    for first, second in (pair for rule in rules for pair in pairwise(rule.columns)):
+    leading = (r for r in rules if not isinstance(r, Relation) or r.solves)
+    for first, second in (pair for rule in leading for pair in combinations(rule.columns, 2)):
         before[second].append(first)
         try:
             TopologicalSorter(before).prepare()

@@ -138,3 +138,12 @@ def test_a_hierarchy_holds_though_its_finest_level_passes_for_an_entity():
     whole, holds = tables.towns(rng := np.random.default_rng(0))
     gappy = punched(whole, rng)
     assert holds(completed(gappy, schema_of(gappy), rng)).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_days_between_dates_are_drawn_whichever_date_is_missing(seed):
+    whole = tables.dates(rng := np.random.default_rng(seed))[0]
+    gappy = punched(whole, rng, 0.3)
+    filled = completed(gappy, schema_of(gappy), rng)
+    # The days are Poisson(4). A date that was drawn first would lie months from the other.
+    assert abs((filled.paid - filled.sent).dt.days.mean() - 4) < 4 * (4 / 200) ** 0.5
