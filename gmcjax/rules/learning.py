@@ -66,8 +66,9 @@ def learn_rules(
         rules = search.run(cells, variables)
     columns, variables = list(schema.columns), variables_of(schema, rules)
     orders = [r for r in rules if isinstance(r, Relation) and r.kind == "order"]
-    for order in orders[:MOST_SLACKS]:
-        if slack := slack_of(order, cells, variables, schema.positions):
+    for order in orders:
+        room = len(columns) < len(schema.columns) + MOST_SLACKS
+        if room and (slack := slack_of(order, cells, variables, schema.positions)):
             columns.append(slack[0])
             variables[slack[0].label] = Variable(slack[0], -1)
             rules.append(slack[1])

@@ -13,6 +13,7 @@ from gmcjax.tables.codec.column import Column
 from gmcjax.tables.notation import Notation
 
 FEWEST_FOR_SLACK = 10  # Rows.
+TIGHT = 0.5  # Of its columns' sds. A wider slack is learned as well from the columns themselves.
 SETTLED = 0.05  # Of its sd: the range within which a column counts as known.
 
 
@@ -63,7 +64,7 @@ def equation(rule: Relation, cells: Cells, variables: Mapping[str, Variable]) ->
 def slack_of(
     order: Relation, cells: Cells, variables: Mapping[str, Variable], positions: list[int]
 ) -> tuple[Column, Relation] | None:
-    """Return a column for the amount by which a linear order holds, and the rule that ties it.
+    """Return a column for the amount by which a tight order holds, and the rule that ties it.
 
     The model then learns that amount, such as a length of stay, and not only its two ends.
     """
@@ -73,6 +74,8 @@ def slack_of(
     rows = shown(order, cells)
     values = order.value(rows)
     if len(values) < FEWEST_FOR_SLACK or np.ptp(values) <= order.noise(rows).max():
+        return None
+    if values.std() > TIGHT * min(abs(order.linear[k]) * rows[k].std() for k in order.columns):
         return None
     step = min(v.column.step / v.unit for v in own)
     on_steps = step and np.allclose(values / step, np.round(values / step), atol=1e-4, rtol=0)
@@ -99,5 +102,9 @@ def slack_of(
         order, expression=f"{name(label)} - ({order.expression})", columns=(label, *order.columns)
     )
     tie = equation(tie, {**rows, label: values}, {**variables, label: Variable(column, -1)})
+    # The part is solved for, and not its whole, which other rules are likelier to share.
+    inputs = [k for k in tie.columns if k != label]
+    if len({variables[k].step for k in inputs}) == 1:
+        tie = replace(tie, columns=(label, *inputs[::-1]))
     # The order decides whether a row is broken, so a solution may be rounded any way.
     return column, replace(tie, low=-np.inf, high=np.inf, hidden=True)

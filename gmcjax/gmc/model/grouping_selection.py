@@ -91,7 +91,8 @@ def _screen(codes: Sequence[Codes], sizes: Sequence[int], nominal: Sequence[bool
     group = np.array([codes[c] for c in chosen], int).reshape(-1, x.shape[1])
     errors = linear_residuals(x, known, column, group) / unit[:, None]
     gains = {j: _gain(errors[column != j], known[column != j], codes[j]) for j in candidates}
-    for j in sorted(gains, key=lambda j: -gains[j]):
+    # A column with gaps ranks lower, since its unknown groups must be sampled, and mix slowly.
+    for j in sorted(gains, key=lambda j: -gains[j] * (codes[j] >= 0).mean() ** 3):
         suits = (
             _nesting(codes[j], codes[c]) < NESTED and sizes[j] * sizes[c] <= MOST_PAIRS
             for c in chosen
