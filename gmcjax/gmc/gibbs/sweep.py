@@ -63,7 +63,8 @@ def sweep(
         if new.parameters.groupings:
             new = lax.cond(turn % schedule.period == 0, partial(of_groups, laws), lambda x: x, new)
         if new.parameters.terms is not None:
-            new = draw_terms(noise, new, blocks, laws, turn % schedule.terms == 0)
+            due = (turn >= schedule.wait) & (turn % schedule.terms == 0)
+            new = draw_terms(noise, new, blocks, laws, due)
         if len(new.parameters.knots):
             new = draw_warps(noise, turn * schedule.warps, schedule.warps, new, blocks, given)
         return new, Model(new.parameters, laws, given, regrouping.proposals_of(new.parameters))

@@ -37,7 +37,8 @@ class Schedule(NamedTuple):
     early: Int[AnyArray, ""]  # Sweeps before this one favour the larger components,
     favour: Scalar  # by so much.
     parents: Int[AnyArray, ""] = 8  # How many of the layer's parents move in each sweep.
-    terms: Int[AnyArray, ""] = 1  # Sweeps between updates of its coefficients.
+    terms: Int[AnyArray, ""] = 1  # Sweeps between updates of its coefficients,
+    wait: Int[AnyArray, ""] = -(2**30)  # and the first sweep that has one.
 
 
 class Cells(NamedTuple):

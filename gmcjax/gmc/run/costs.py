@@ -26,6 +26,7 @@ class Costs(NamedTuple):
     groupings: float  # For one update of their parameters.
     ordered: int
     rows: int
+    unknown: bool  # Whether any row's group is.
 
     @classmethod
     def of(cls, cells: Cells, comps: int, factors: int) -> "Costs":
@@ -40,7 +41,7 @@ class Costs(NamedTuple):
             b * (2000 + 12 * d * d + 300 * a) + 6 * d * rows
             for a, b in zip(contexts, sizes, strict=False)
         )
-        return cls(1e-9 * base, 1e-9 * groupings, d - int(cells.owns.sum()), rows)
+        return cls(1e-9 * base, 1e-9 * groupings, d - int(cells.owns.sum()), rows, bool(unknown))
 
     def schedule(self, early: int = 0) -> Schedule:
         warps = min(self.ordered, max(FEWEST_WARPS, self.ordered // 8))
@@ -53,6 +54,8 @@ class Costs(NamedTuple):
             favour=np.float32(favour),
             parents=np.int32(2 if long else 8),
             terms=np.int32(4 if long else 1),
+            # A term holds its parents still, so rows must find their groups before it begins.
+            wait=np.int32(early if self.unknown else -(2**30)),
         )
 
     @property
