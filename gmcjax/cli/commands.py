@@ -17,7 +17,6 @@ from gmcjax.atomic import replacing
 from gmcjax.errors import GmcjaxError
 from gmcjax.memory import check_memory
 from gmcjax.reading import read_for
-from gmcjax.rules.learning import describe_rules, learn_rules, rule_options
 from gmcjax.spec.files import read_spec
 from gmcjax.spec.learned import parse_learned
 from gmcjax.spec.sorts import states_margins
@@ -46,6 +45,8 @@ def say(note: object) -> None:
 
 
 def describe(arguments: Namespace) -> None:
+    from gmcjax.rules.learning import describe_rules, learn_rules, rule_options
+
     _check_output(arguments)
     spec = _spec(arguments)
     table = _table(arguments, spec)

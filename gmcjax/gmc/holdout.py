@@ -16,6 +16,8 @@ from gmcjax.gmc.result import GMCResult
 from gmcjax.gmc.run.preparing import prepare
 from gmcjax.gmc.run.structure import with_keys
 from gmcjax.parallel import WorkerPool
+from gmcjax.rules.keeping import rules_of, with_rules
+from gmcjax.rules.kinds import Pairs, Rule
 from gmcjax.tables.codec.column import Cells, Mask, with_blanks_as
 from gmcjax.tables.codec.given import Table
 from gmcjax.tables.codec.schema import Schema
@@ -131,7 +133,20 @@ def hide(
         table.isetitem(place, own.mask(emptied[j]) if emptied[j].any() else own)
         lost = int((emptied[j] & ~cells[j].unknown).sum())
         columns[j] = replace(columns[j], gaps=columns[j].gaps + lost)
-    return Holdout(replace(schema, columns=tuple(columns)), table, cells, emptied, scored)
+    left = {schema.columns[j].label: np.where(emptied[j], np.nan, cells[j].exact) for j in places}
+    rules = filter(None, (_as_shown(rule, left) for rule in rules_of(schema)))
+    schema = with_rules(replace(schema, columns=tuple(columns)), rules)
+    return Holdout(schema, table, cells, emptied, scored)
+
+
+def _as_shown(rule: Rule, left: dict[str, Numbers]) -> Rule | None:
+    """A look-up would remember hidden cells, so it keeps only the pairs that are `left`."""
+    if not isinstance(rule, Pairs) or not rule.lookup:
+        return rule
+    keys, values = (left[label] for label in rule.columns)
+    shown = set(keys[np.isfinite(values)].tolist())
+    pairs = tuple(pair for pair in rule.pairs if pair[0] in shown)
+    return replace(rule, pairs=pairs) if pairs else None
 
 
 def score_fills(

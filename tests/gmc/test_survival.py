@@ -153,7 +153,8 @@ def test_pooled_hazard_ratios_are_those_of_the_complete_table(cohort, fit, table
     # With half the information missing, the two differ by about one standard error.
     assert (abs(pooled(tables) - complete.params) < 2.5 * complete.bse).all()
     plain = replace(fit, options=replace(fit.options, terms=False))
-    assert (pooled(plain.impute(m=6))[1:] < 0.96 * pooled(tables)[1:]).all()
+    # The mixture alone shrinks the marker's. For a yes-or-no risk one table cannot show that.
+    assert pooled(plain.impute(m=6))[1] < 0.96 * pooled(tables)[1]
     assert "hazard" not in plain.terms.kind.tolist()
 
 
