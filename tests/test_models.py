@@ -171,5 +171,8 @@ def test_laboratory():
         assert filled["lead"][lead <= 0.5].astype(float).between(0, 0.5, "right").all()
         assert filled["turbidity"][turbidity >= 40].min() >= 40
         assert filled.columns[filled.isna().any()].tolist() == ["depth"]
-    means = np.log(lead).mean(), np.log(np.maximum(lead, 0.5)).mean()
-    assert_recovers(tables, lambda t: np.log(t["lead"].astype(float)), *means)
+    whole, naive = np.log(lead).mean(), np.log(np.maximum(lead, 0.5)).mean()
+    logs = (np.log(t["lead"].astype(float)) for t in tables)
+    pooled = gx.pooling.pool([(x.mean(), x.sem() ** 2) for x in logs]).iloc[0]
+    # The unseen tail's length is in doubt, which alone gives a standard error of about 0.06.
+    assert abs(pooled["estimate"] - whole) < pooled["se"] and pooled["high"] < naive

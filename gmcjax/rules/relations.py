@@ -14,6 +14,7 @@ from gmcjax.tables.notation import Notation
 
 FEWEST_FOR_SLACK = 10  # Rows.
 TIGHT = 0.5  # Of its columns' sds. A wider slack is learned as well from the columns themselves.
+TIED = 0.2  # Of the rows. Two columns that are drawn apart would almost never be equal.
 SETTLED = 0.05  # Of its sd: the range within which a column counts as known.
 
 
@@ -64,7 +65,7 @@ def equation(rule: Relation, cells: Cells, variables: Mapping[str, Variable]) ->
 def slack_of(
     order: Relation, cells: Cells, variables: Mapping[str, Variable], positions: list[int]
 ) -> tuple[Column, Relation] | None:
-    """Return a column for the amount by which a tight order holds, and the rule that ties it.
+    """Return a column for the amount by which a tight or often tied order holds, and the rule that ties it.
 
     The model then learns that amount, such as a length of stay, and not only its two ends.
     """
@@ -75,7 +76,8 @@ def slack_of(
     values = order.value(rows)
     if len(values) < FEWEST_FOR_SLACK or np.ptp(values) <= order.noise(rows).max():
         return None
-    if values.std() > TIGHT * min(abs(order.linear[k]) * rows[k].std() for k in order.columns):
+    spread = min(abs(order.linear[k]) * rows[k].std() for k in order.columns)
+    if values.std() > TIGHT * spread and (values <= order.noise(rows)).mean() < TIED:
         return None
     step = min(v.column.step / v.unit for v in own)
     on_steps = step and np.allclose(values / step, np.round(values / step), atol=1e-4, rtol=0)

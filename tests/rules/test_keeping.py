@@ -147,3 +147,12 @@ def test_the_days_between_dates_are_drawn_whichever_date_is_missing(seed):
     filled = completed(gappy, schema_of(gappy), rng)
     # The days are Poisson(4). A date that was drawn first would lie months from the other.
     assert abs((filled.paid - filled.sent).dt.days.mean() - 4) < 4 * (4 / 200) ** 0.5
+
+
+def test_columns_that_are_often_equal_stay_so():
+    rng = np.random.default_rng(0)
+    end = rng.gamma(2, 500, 1000).round() + 1
+    first = np.where(rng.random(1000) < 0.5, end, (end * rng.random(1000)).round())
+    gappy = pd.DataFrame({"first": first, "end": end}).assign(end=lambda t: t.end[t.index % 2 == 0])
+    filled = completed(gappy, schema_of(gappy), rng)[1::2]
+    assert abs((filled["first"] == filled.end).mean() - 0.5) < 4 * (0.5 / 500) ** 0.5
