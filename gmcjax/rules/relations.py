@@ -65,7 +65,7 @@ def equation(rule: Relation, cells: Cells, variables: Mapping[str, Variable]) ->
 def slack_of(
     order: Relation, cells: Cells, variables: Mapping[str, Variable], positions: list[int]
 ) -> tuple[Column, Relation] | None:
-    """Return a column for the amount by which a tight or often tied order holds, and the rule that ties it.
+    """Return a column for the amount by which an order holds, and the rule that ties it.
 
     The model then learns that amount, such as a length of stay, and not only its two ends.
     """
