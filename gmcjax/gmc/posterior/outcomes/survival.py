@@ -70,7 +70,7 @@ class Survival:
 def _echoes(schema: Schema, outcome: Sequence[int]) -> list[int]:
     """Return the columns that a rule ties to the outcome, as the dates of entry and exit are."""
     book, found = Rulebook(schema), set(outcome)
-    exact = (r for r in book.rules if r.kind in ("band", "look-up") or getattr(r, "solves", ()))
+    exact = (r for r in book.rules if r.kind in ("band", "look-up") or getattr(r, "solves", False))
     ties = [{book.variables[label].place for label in rule.columns} for rule in exact]
     return sorted(found.union(*(own for own in ties if own & found)) - found)
 
