@@ -86,6 +86,10 @@ def simulating() -> Iterator[Case]:
             )
             by_default = (copula, margins) in [("gaussian", skewed), ("frank", plain)]
             yield Case("simulate", "large", label, *((jobs, []) if by_default else ([], jobs)))
+    ten = (["normal", "gamma", "poisson"] * 4)[:10]
+    for copula, margins in ("gaussian", ["poisson", "t", "nbinom"]), ("student_t", ten):
+        label = f"1,000,000 rows, {copula}: {' '.join(margins)}"
+        yield Case("simulate", "large", label, [], both(copula, margins, 10**6))
     for size, rows in ("small", 1000), ("large", 5_000_000):
         command = OnCommandLine(("simulate", CONFOUNDED, "-n", rows, *PARQUET))
         yield Case("simulate", size, f"{rows:,} rows of confounded, to Parquet", [command])

@@ -11,6 +11,9 @@ MARGINS = {
     "exponential": ({"dist": "Exponential", "rate": 2}, "expon", (0, 0.5)),
     "gamma": ({"dist": "Gamma", "concentration": 2.5, "rate": 2}, "gamma", (2.5, 0, 0.5)),
     "beta": ({"dist": "Beta", "concentration1": 2, "concentration0": 5}, "beta", (2, 5)),
+    "t": ({"dist": "StudentT", "df": 5, "loc": 0, "scale": 1}, "t", (5,)),
+    "poisson": ({"dist": "Poisson", "rate": 4}, "poisson", (4,)),
+    "nbinom": ({"dist": "NegativeBinomial", "total_count": 3, "probs": 0.5}, "nbinom", (3, 0.5)),
 }
 RHO, DF, THETA = 0.5, 4, 2
 

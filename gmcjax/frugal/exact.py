@@ -10,27 +10,45 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from gmcjax.distributions.copulas.base import Stock
+from gmcjax.distributions.copulas.vine import Vine
 from gmcjax.distributions.copulas.written import Written
+from gmcjax.distributions.over_visits import OverVisits
 from gmcjax.errors import SpecError
 from gmcjax.frugal import faults, law
 from gmcjax.numerics.compiling import quick_jit
+from gmcjax.numerics.interpreter import interpreted
 from gmcjax.parallel import WorkerPool
 from gmcjax.spec.design import Design, Stated
 from gmcjax.spec.expressions import Node
 from gmcjax.spec.order import why_invalid
 
-# Rows are padded to one of a few sizes, so that a new n seldom compiles again.
-BLOCK_SIZES = (1000, 8192, 65536)
+# Rows are padded to one of a few sizes, so that a new n is seldom traced again.
+BLOCK_SIZES = (1000, 2048, 4096, 8192, 16384, 32768, 65536)
+FEW = 2**22  # Up to so many rows, NumPy is done sooner than compiled code is ready.
 MANY = 2**24  # From so many rows on, the faster code of XLA's defaults repays its compiling.
 NOISE, COVARIATES, POSTERIOR, STOCK, CELLS = range(5)
+
+Runner = Callable[[Callable[..., law.Named]], Callable[..., law.Named]]
 
 
 @lru_cache(maxsize=256)
 def _generator(
-    design: Design, order: tuple[str, ...], rules: tuple[tuple[str, Node], ...], many: bool
+    design: Design, order: tuple[str, ...], rules: tuple[tuple[str, Node], ...], run: Runner
 ) -> Callable[..., law.Named]:
-    generate = partial(law.draw_values, design, order, rules=rules)
-    return jax.jit(generate) if many else quick_jit(generate, brief=True)
+    return run(partial(law.draw_values, design, order, rules=rules))
+
+
+def _brief_jit(function: Callable[..., law.Named]) -> Callable[..., law.Named]:
+    return quick_jit(function, brief=True)
+
+
+def _runner(design: Design, n: int) -> Runner:
+    """Choose by nothing but these, so that a seed's rows repeat to the last bit, in every arm."""
+    copula = design.copula.inner if isinstance(design.copula, OverVisits) else design.copula
+    # A vine compiles each family once for all its pairs, which repays sooner.
+    if n <= (FEW // 32 if isinstance(copula, Vine) else FEW):
+        return interpreted
+    return _brief_jit if n <= MANY else jax.jit
 
 
 def stream(seed: int, *path: int) -> np.random.Generator:
@@ -101,7 +119,7 @@ def draw_rows(
     blocks = range(span.start // size, -(-span.stop // size))
     choices = max((c.shape[1] for c in stated.coefs.values() if c.ndim > 1), default=0)
     table = np.empty((len(names), len(span)))
-    generate = _generator(design, order, tuple(rules.items()), n > MANY)
+    generate = _generator(design, order, tuple(rules.items()), _runner(design, n))
 
     def place(block: int) -> slice:
         return slice(block * size - span.start, (block + 1) * size - span.start)

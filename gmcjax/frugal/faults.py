@@ -1,11 +1,11 @@
 """Find, in NumPy, the first parameter that is out of bounds, and say so."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from math import comb
 from typing import Any
 
-import jax
 import numpy as np
 
 from gmcjax.arguments import listing
@@ -13,7 +13,9 @@ from gmcjax.distributions.copulas.base import not_positive_definite
 from gmcjax.distributions.over_visits import OverVisits
 from gmcjax.errors import GmcjaxWarning, SpecError
 from gmcjax.numerics.domains import CORRELATION, Domain
+from gmcjax.numerics.interpreter import interpreted
 from gmcjax.spec.design import Design, Predictor, Stated
+from gmcjax.spec.links import Link
 from gmcjax.spec.order import why_invalid
 from gmcjax.spec.reasons import idle_ties, why_not_stated
 from gmcjax.spec.visits import unroll
@@ -105,8 +107,9 @@ def _checked(
     for predictor in predictors:
         if not _is_known(stated, predictor) or not predictor.uses <= set(values):
             continue
-        with jax.enable_x64(True), np.errstate(all="ignore"):
-            params[predictor] = value = np.asarray(predictor.value(stated.coefs, values, np))
+        with np.errstate(all="ignore"):
+            linear = np.asarray(predictor.linear(stated.coefs, values, np), float)
+        params[predictor] = value = np.asarray(_in_numpy(predictor.link)(linear))
         if (bad := ~predictor.domain.holds(value)).any():
             first = value[bad].flat[0]
             raise SpecError(
@@ -114,6 +117,11 @@ def _checked(
                 + _remedy(predictor, first)
             )
     return params
+
+
+@lru_cache(maxsize=64)
+def _in_numpy(link: Link) -> Callable[[np.ndarray], np.ndarray]:
+    return interpreted(link.function)
 
 
 def _rows(bad: np.ndarray) -> str:

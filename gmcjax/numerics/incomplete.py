@@ -14,6 +14,8 @@ from jax.custom_derivatives import SymbolicZero
 from jax.nn import log_sigmoid
 from jax.scipy.special import gammaln
 
+from gmcjax.numerics import by_scipy
+from gmcjax.numerics.interpreter import with_numpy
 from gmcjax.numerics.scores import Rows, Tails, both_tails
 
 MOST_STEPS = 3000  # Enough for shapes up to about 1e9. Beyond it the answer is NaN.
@@ -36,6 +38,7 @@ def beta_log_density(logit_x: Rows, a: Rows, b: Rows) -> Rows:
     return a * log_sigmoid(logit_x) + b * log_sigmoid(-logit_x) - log_beta(a, b)
 
 
+@with_numpy(by_scipy.gamma_tails, Tails)
 def gamma_tails(log_x: Rows, a: Rows) -> Tails:
     x = jnp.exp(log_x)
     lower = x < a + 1
@@ -44,6 +47,7 @@ def gamma_tails(log_x: Rows, a: Rows) -> Tails:
     return both_tails(jnp.minimum(tail, 0.0), lower)
 
 
+@with_numpy(by_scipy.beta_tails, Tails)
 def beta_tails(logit_x: Rows, a: Rows, b: Rows) -> Tails:
     lower = logit_x < jnp.log((a + 1) / (b + 1))
     shapes = jnp.where(lower, a, b), jnp.where(lower, b, a)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jax.scipy.special import gammaln
 
+from gmcjax.numerics import by_scipy
 from gmcjax.numerics.incomplete import (
     beta_log_density,
     beta_tails,
@@ -16,6 +17,7 @@ from gmcjax.numerics.incomplete import (
     gamma_tails,
     log_beta,
 )
+from gmcjax.numerics.interpreter import with_numpy
 from gmcjax.numerics.roots import find_quantile
 from gmcjax.numerics.scores import (
     LOG_HALF,
@@ -33,6 +35,7 @@ TMap = Callable[[Rows, Rows], Rows]  # Of a variable and the degrees of freedom.
 def log_gamma_from_score(z: Rows, a: Rows) -> Rows:
     """Return the log of the Gamma(a, 1) variable with score z."""
 
+    @with_numpy(by_scipy.log_gamma_from_score)
     def solve(z: Rows, a: Rows) -> Rows:
         return find_quantile(gamma_tails, gamma_log_density, z, _log_gamma_guess(z, a), a)
 

@@ -5,14 +5,19 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.special
 from jax import Array, lax
-from jax.scipy.special import ndtri
 from jaxtyping import Float
+from scipy import special
+
+from gmcjax.numerics.interpreter import with_numpy
 
 Rows = Float[Array, "*#row"]
 FAR = 1e8  # The score of probability 1. Infinity would put NaN into gradients.
 LOG_HALF = math.log(0.5)
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+ndtri = with_numpy(special.ndtri)(jax.scipy.special.ndtri)
 
 
 class Tails(NamedTuple):
@@ -55,6 +60,7 @@ def normal_cdf(z: Rows) -> Rows:
 
 
 @jax.custom_jvp
+@with_numpy(special.log_ndtr)
 def normal_log_cdf(z: Rows) -> Rows:
     """Return log Phi(z), with full relative precision on both sides."""
     far = z < -last_score(z)
@@ -88,6 +94,7 @@ def mills_ratio(x: Rows) -> Rows:
 
 
 @jax.custom_jvp
+@with_numpy(lambda log_q: special.ndtri_exp(log_q).clip(-FAR))
 def _lower_score(log_q: Rows) -> Rows:
     """Return Phi^-1(exp(log_q)) for q <= 1/2."""
     far = log_q < -0.5 * last_score(log_q) ** 2

@@ -60,9 +60,12 @@ class Predictor:
         factors = ([evaluate(factor, values, xp) for factor in term] for term in self.terms)
         return [reduce(mul, term) if term else 1.0 for term in factors]
 
-    def value(self, coefs: Mapping[str, Any], values: Mapping[str, Any], xp: ModuleType) -> Rows:
+    def linear(self, coefs: Mapping[str, Any], values: Mapping[str, Any], xp: ModuleType) -> Rows:
         parts = [coefs[self.name][k] * x for k, x in enumerate(self.columns(values, xp))]
-        return self.link.function(sum(parts[1:], parts[0]) if parts else xp.zeros(()))
+        return sum(parts[1:], parts[0]) if parts else xp.zeros(())
+
+    def value(self, coefs: Mapping[str, Any], values: Mapping[str, Any], xp: ModuleType) -> Rows:
+        return self.link.function(self.linear(coefs, values, xp))
 
 
 def used_by(predictors: Iterable[Predictor]) -> set[str]:

@@ -57,26 +57,26 @@ def test_every_measure_and_its_error_for_a_normal_mean():
     assert result.loc["bare", ["coverage", "power", "model_se"]].isna().all()
 
 
-def test_a_thousand_replicates_over_two_settings_compile_once():
+def test_a_thousand_replicates_over_two_settings_are_traced_once():
     def naive(table):
         x, y = table["X"].to_numpy(), table["Y"].to_numpy()
         return y[x == 1].mean() - y[x == 0].mean(), 4 / len(y)
 
     def note(event, seconds, **details):
-        lowered.extend([details] * event.endswith("jaxpr_to_mlir_module_duration"))
+        events.extend([event.rpartition("/")[2]] * ("draw_values" in details["fun_name"]))
 
-    def spec(effect):  # No other test has this design, so it must compile.
+    def spec(effect):  # No other test has this design, so it must be traced.
         outcome = {"formula": {"loc": "Y ~ X"}, "coeffs": {"loc": [7, effect]}, "scale": 1}
         coin = {"dist": "Bernoulli", "probs": 0.5}
         return {"studied": coin, "X": coin, "Y": {"dist": "Normal", **outcome}}
 
-    lowered, options = [], {"grid": {"effect": [0.2, 0.5]}, "replicates": 500, "seed": 0}
+    events, options = [], {"grid": {"effect": [0.2, 0.5]}, "replicates": 500, "seed": 0}
     jax.monitoring.register_event_duration_secs_listener(note)
     try:
         result = gx.study(spec, {"naive": naive}, truth=lambda effect: effect, n=300, **options)
     finally:
         jax.monitoring.unregister_event_duration_listener(note)
-    assert len(lowered) == 1
+    assert events == ["jaxpr_trace_duration"]
     assert list(result.index) == [(0.2, "naive"), (0.5, "naive")]
     assert_near(result.loc[0.5, "naive"], bias=0, coverage=0.95)
     one = result.estimates.iloc[-1]

@@ -97,9 +97,9 @@ class GaussianMixture(Copula):
         means = means - weights @ means
         sd = np.sqrt(weights @ (means**2 + np.diagonal(covariances, axis1=1, axis2=2)))
         means, covariances = means / sd, covariances / np.outer(sd, sd)
-        mean, variance = jnp.asarray(means[:, member]), covariances[:, member, member]
-        if state is None:
-            return Normals(jnp.log(weights / weights.sum()), mean, jnp.sqrt(variance))
+        mean, variance = means[:, member], covariances[:, member, member]
+        if state is None:  # In NumPy, so that `tabulated` may close over it.
+            return Normals(np.log(weights / weights.sum()), mean, np.sqrt(variance))
         seen = list(state.members)
         cross = covariances[:, seen, member]
         slopes = np.linalg.solve(covariances[:, seen][:, :, seen], cross[..., None])[..., 0]

@@ -1,0 +1,134 @@
+"""JAX's primitive operations, in NumPy. Any other, or any unusual form, is left to JAX."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from jax import lax
+from jax.extend.core import JaxprEqn
+from scipy import special
+
+Operation = Callable[..., Any]
+FEW = 2048  # Entries, below which `np.where` is quicker than any way around it.
+
+_SAME_NAME = (
+    "abs add cbrt ceil cos cosh exp exp2 expm1 floor log log1p sign sin sinh sqrt square tan tanh"
+)
+_ENTRYWISE: dict[str, Operation] = {
+    **{name: getattr(np, name) for name in _SAME_NAME.split()},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "tanh")},
+    **{name: getattr(np, f"bitwise_{name}") for name in ("and", "or", "xor", "not")},
+    **{"add_any": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative},
+    **{"pow": np.power, "rem": np.fmod, "max": np.maximum, "min": np.minimum},
+    **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal},
+    **{"gt": np.greater, "ge": np.greater_equal, "is_finite": np.isfinite},
+    **{"shift_left": np.left_shift, "shift_right_arithmetic": np.right_shift},
+    **{"erf": special.erf, "erfc": special.erfc, "lgamma": special.gammaln},
+    "logistic": special.expit,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "clamp": lambda low, x, high: np.clip(x, low, high),
+    "stop_gradient": lambda x: x,
+    "optimization_barrier": lambda *values: values,
+}
+_REDUCTIONS: dict[str, np.ufunc] = {
+    **{"reduce_sum": np.add, "reduce_max": np.maximum, "reduce_min": np.minimum},
+    **{"reduce_and": np.bitwise_and, "reduce_or": np.bitwise_or},
+}
+
+
+def in_numpy(step: JaxprEqn) -> Operation:
+    """Return the function of NumPy arrays that does one step of a trace. It changes no argument."""
+    name, params = step.primitive.name, step.params
+    result: Any = step.outvars[0].aval
+    match name:
+        case _ if name in _ENTRYWISE:
+            return _ENTRYWISE[name]
+        case "div" if result.dtype.kind == "f":
+            return np.divide
+        case "round" if params["rounding_method"] == lax.RoundingMethod.TO_NEAREST_EVEN:
+            return np.rint
+        case "integer_pow":
+            return lambda x: x ** params["y"]
+        case "dot_general" if not params["dimension_numbers"][1][0]:
+            return partial(np.tensordot, axes=params["dimension_numbers"][0])
+        case "select_n":
+            return _select
+        case "convert_element_type":
+            return partial(np.asarray, dtype=result.dtype)
+        case "bitcast_convert_type" if step.invars[0].aval.shape == result.shape:  # type: ignore[attr-defined]
+            return lambda x: x.view(result.dtype)
+        case _ if name in _REDUCTIONS:
+            return partial(_REDUCTIONS[name].reduce, axis=params["axes"])
+    return _rearranging(name, params, result) or partial(_in_jax, step)
+
+
+def _rearranging(name: str, params: dict[str, Any], result: Any) -> Operation | None:  # noqa: ANN401
+    shape = result.shape
+    match name:
+        case "broadcast_in_dim":
+            new = tuple(set(range(len(shape))).difference(params["broadcast_dimensions"]))
+            index = tuple(None if axis in new else slice(None) for axis in range(len(shape)))
+            return lambda x: np.broadcast_to(x[index], shape)
+        case "squeeze" | "reshape" if name == "squeeze" or params["dimensions"] is None:
+            return lambda x: x.reshape(shape)
+        case "transpose":
+            return lambda x: x.transpose(params["permutation"])
+        case "slice":
+            strides = params["strides"] or [1] * len(shape)
+            box = tuple(map(slice, params["start_indices"], params["limit_indices"], strides))
+            return lambda x: x[box]
+        case "dynamic_slice":
+            return lambda x, *start: x[_box(x, start, shape)]
+        case "dynamic_update_slice":
+            return _updated
+        case "concatenate":
+            return lambda *parts: np.concatenate(parts, params["dimension"])
+        case "stack":
+            return lambda *parts: np.stack(parts, params["axis"])
+        case "unstack":
+            return lambda x: np.moveaxis(x, params["axis"], 0)
+        case "split":
+            return lambda x: np.split(x, np.cumsum(params["sizes"])[:-1], params["axis"])
+        case "tile":
+            return lambda x: np.tile(x, params["reps"])
+        case "iota":
+            return lambda: np.indices(shape, result.dtype)[params["dimension"]]
+        case "pad" if all(min(ends) >= 0 and not gap for *ends, gap in params["padding_config"]):
+            widths = [ends for *ends, _ in params["padding_config"]]
+            return lambda x, fill: np.pad(x, widths, constant_values=fill)
+    return None
+
+
+def _in_jax(step: JaxprEqn, *arguments: np.ndarray) -> object:
+    found = step.primitive.bind(*arguments, **step.params)
+    return [*map(np.asarray, found)] if step.primitive.multiple_results else np.asarray(found)
+
+
+def _select(which: np.ndarray, *cases: np.ndarray) -> np.ndarray:
+    if not which.ndim:
+        return cases[int(which)]
+    if which.dtype != bool or len(cases) != 2:
+        return np.stack(cases)[(which.astype(int), *np.indices(which.shape))]
+    no, yes = cases
+    if which.size < FEW or no.itemsize != 8:
+        return np.where(which, yes, no)
+    if (count := np.count_nonzero(which)) in (0, which.size):
+        return yes if count else no
+    # `np.where` branches on each entry, which takes four times as long as this sum of the bits.
+    bits = yes.view(np.int64) - no.view(np.int64)
+    bits *= which
+    bits += no.view(np.int64)
+    return bits.view(no.dtype)
+
+
+def _box(x: np.ndarray, start: Sequence[np.ndarray], shape: Sequence[int]) -> tuple[slice, ...]:
+    """Return the slices from `start` on, moved to lie within `x`."""
+    axes = zip(start, shape, x.shape, strict=True)
+    return tuple(slice(low := min(max(int(i), 0), top - n), low + n) for i, n, top in axes)
+
+
+def _updated(x: np.ndarray, part: np.ndarray, *start: np.ndarray) -> np.ndarray:
+    x = x.copy()
+    x[_box(x, start, part.shape)] = part
+    return x

@@ -1,0 +1,47 @@
+"""A short simulation compiles nothing, and has the rows that compiled code would give."""
+
+import gc
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import gmcjax as gx
+from gmcjax.frugal import exact
+from tests.frugal.specs import shipped
+
+
+@pytest.mark.parametrize("name", ["competing_risks", "mixed_margins", "student_t", "survival"])
+def test_nothing_is_compiled(name):
+    events = []
+
+    def listen(event, duration, **details):
+        events.append(event.rpartition("/")[2])
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        shipped(name).simulate(20_000, seed=0)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert "jaxpr_trace_duration" in events
+    assert "jaxpr_to_mlir_module_duration" not in events
+
+
+@pytest.mark.usefixtures("unoptimized")
+@pytest.mark.parametrize(
+    ("name", "limits"), [("survival", ["FEW"]), ("confounded", ["FEW", "MANY"])]
+)
+def test_compiled_code_gives_the_same_rows(name, limits, monkeypatch):
+    in_numpy = shipped(name).simulate(9000, seed=0)
+    for limit in limits:
+        monkeypatch.setattr(exact, limit, 0)
+    np.testing.assert_allclose(shipped(name).simulate(9000, seed=0), in_numpy, 1e-9, 1e-9)
+
+
+def test_loading_a_name_leaves_the_garbage_collector_as_it_was(monkeypatch):
+    monkeypatch.delattr(gx, "pooling", raising=False)
+    monkeypatch.delitem(sys.modules, "gmcjax.pooling", raising=False)
+    before = gc.isenabled(), gc.get_freeze_count()
+    assert gx.pooling is sys.modules["gmcjax.pooling"]
+    assert (gc.isenabled(), gc.get_freeze_count()) == before
