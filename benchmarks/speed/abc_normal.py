@@ -32,6 +32,22 @@ def by_gmcjax(sampler: str, draws: int) -> Task:
     return Task(lambda: getattr(abc, sampler)(*problem, **settings), judge)
 
 
+def compare() -> Task:
+    import jax
+    import numpyro.distributions as dist
+
+    from gmcjax import abc
+
+    def simulator(key: jax.Array, params: dict[str, jax.Array]) -> jax.Array:
+        return params.get("theta", 3.4) + jax.random.normal(key, (N,))
+
+    models = {"fixed": ({}, simulator), "free": ({"theta": dist.Normal(3.4, 0.2)}, simulator)}
+    return Task(
+        lambda: abc.compare(models, np.full(N, YBAR), summary=jax.numpy.mean, seed=0),
+        lambda result: {"answer": f"P(fixed) = {result.probabilities['fixed']:.3f}"},
+    )
+
+
 def by_pyabc(draws: int) -> Task:
     """One generation at the final tolerance, which is rejection sampling."""
     import pyabc

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from benchmarks.speed import inputs
+from benchmarks.speed import inputs, trial
 from benchmarks.speed.inputs import CONFOUNDED, saved_fit, scratch
 from benchmarks.speed.jobs import InPython, InR, Job, OnCommandLine
 
 M = 10
 CSV, PARQUET, FIT = (("-o", scratch(f"out.{suffix}")) for suffix in ("csv", "parquet", "nc"))
 TABLES = {"small": "penguins", "large": "diamonds"}
+INSPECTIONS = ("quality", "margin", "correlation", "given", "extend", "check", "log-prob", "plots")
 
 
 class Case(NamedTuple):
@@ -62,10 +63,32 @@ def using_a_fit() -> Iterator[Case]:
         yield Case("describe", size, f"{made:,} {name}", [command])
         job = InPython("mixtures.pool", (fit, M))
         yield Case("pool", size, f"{name}, m = {M}", *on_size(size, [], [job]))
-        for what in ("quality", "margin", "correlation", "given", "extend", "plots"):
+        for what in INSPECTIONS:
             yield Case(what, size, name, [], [InPython("mixtures.inspect", (fit, what))])
         command = OnCommandLine(("report", fit, "-o", scratch("report.html")))
         yield Case("report", size, name, *on_size(size, [], [command]))
+
+
+def analysing() -> Iterator[Case]:
+    for size, rows in ("small", 300), ("large", 20_000):
+        table, fit, label = trial.table(rows), trial.saved_fit(rows), f"{rows:,} patients"
+        for model in trial.FORMULAS:
+            tools = ["gmcjax"] if model == "mixed logistic" else ["gmcjax", "statsmodels"]
+            jobs = [InPython("trial.pool", (tool, fit, model, M), tool) for tool in tools]
+            yield Case("formula", size, f"{label}, {model}, m = {M}", *on_size(size, [], jobs))
+        for what in "shift", "shift in log odds", "jump to reference", "tipping point":
+            job = InPython("trial.depart", (fit, what, M))
+            yield Case("sensitivity", size, f"{label}, {what}, m = {M}", [], [job])
+        for option, value in ("analysis", trial.FORMULAS["linear"]), ("shift", "y3=0.5"):
+            command = OnCommandLine(("impute", table, f"--{option}", value, "-m", M, *CSV))
+            yield Case(option, size, f"{label}, m = {M}", [], [command])
+    for size, rows in ("small", 300), ("large", 200_000):
+        for program, suffix in ("SPSS", "sav"), ("Stata", "dta"):
+            job = InPython("trial.copy", (trial.table(rows, suffix), scratch(f"copy.{suffix}")))
+            yield Case("packages", size, f"{rows:,} patients: read and write {program}", [], [job])
+    for size, rows, count in ("small", 300, 1000), ("large", 100_000, 200):
+        job = InPython("trial.study", (rows, count))
+        yield Case("study", size, f"{count:,} tables of {rows:,} rows", *on_size(size, [], [job]))
 
 
 def simulating() -> Iterator[Case]:
@@ -157,6 +180,7 @@ def other_tools() -> Iterator[Case]:
         )
         peer = InPython("abc_normal.by_pyabc", (draws,), "pyabc", repeats=0)
         yield Case("abc", size, f"{draws:,} draws", *on_size(size, [smc], [*others, peer]))
+    yield Case("abc-compare", "small", "two models", [], [InPython("abc_normal.compare")])
     peer = InPython("dprob.ozone_by_sklearn", (), "scikit-learn", repeats=0)
     yield Case("dprob", "small", "ozone, 256 models", [InPython("dprob.ozone"), peer])
     few, wide, long = (InPython("dprob.sparse", shape) for shape in [(50, 3), (330, 20), (1500, 5)])
@@ -172,11 +196,15 @@ def other_tools() -> Iterator[Case]:
     yield Case("polls", "small", "30 rounded polls of 7 parties by 6 houses", [], [job])
     job = InPython("polls.fit", (200, 8, 10))
     yield Case("polls", "large", "200 polls of 8 parties by 10 houses", [job])
+    for size, count, days in ("small", 40, 90), ("large", 600, 1000):
+        job = InPython("polls.dated", (count, 6, 5, days))
+        yield Case("dated-polls", size, f"{count} polls of 6 parties in {days:,} days", [], [job])
 
 
 CASES = [
     *imputing(),
     *using_a_fit(),
+    *analysing(),
     *simulating(),
     *functions(),
     *reading(),

@@ -56,6 +56,8 @@ def inspect(path: str, what: str) -> Task:
         "correlation": fit.correlation,
         "given": lambda: fit.simulate(seed=1, given=given),
         "extend": lambda: fit.extend(100),
+        "check": fit.check,
+        "log-prob": lambda: fit.log_prob(fit.table),
         "plots": lambda: [
             own(fit).savefig(BytesIO()) for own in (gx.plots.imputed, gx.plots.pairs)
         ],

@@ -41,6 +41,13 @@ def fit(count: int, parties: int, houses: int, variant: str = "") -> Task:
     return Task(lambda: polls.fit(shares, RESPONDENTS, seed=0, **options).support, judge)
 
 
+def dated(count: int, parties: int, houses: int, days: int) -> Task:
+    shares, house = simulate(count, parties, houses)
+    day = np.random.default_rng(0).integers(days, size=count)
+    shares["date"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(day, "D")
+    return Task(lambda: polls.fit(shares, RESPONDENTS, house=house, seed=0).support, judge)
+
+
 def nudged(count: int, parties: int) -> Task:
     import jax
     import jax.numpy as jnp
