@@ -3,10 +3,8 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
-from gmcjax.analysis.glm import HALVINGS, NEWTON_STEPS, Matrix, Vector
-
-Coefficients = Float[np.ndarray, " feature"]
-Information = Float[np.ndarray, "feature feature"]
+from gmcjax.analysis.glm import Matrix, Vector
+from gmcjax.analysis.newton import Coefficients, Information, ascend
 
 
 class PartialLikelihood:
@@ -28,16 +26,7 @@ class PartialLikelihood:
         return float(height) if np.isfinite(height) else -np.inf
 
     def maximise(self) -> tuple[Coefficients, Information]:
-        height = self(beta := np.zeros(self._x.shape[1]))
-        for _ in range(NEWTON_STEPS):
-            gradient, information = self._derivatives(beta)
-            step = np.linalg.lstsq(information, gradient)[0]
-            trials = (beta + step / 2**halved for halved in range(HALVINGS))
-            higher = next(((b, h) for b in trials if (h := self(b)) > height), None)
-            if higher is None or gradient @ step < 1e-14:
-                break
-            beta, height = higher
-        return beta, information
+        return ascend(self, self._derivatives, np.zeros(self._x.shape[1]), tolerance=1e-14)
 
     def _predictor(self, beta: Coefficients) -> Vector:
         eta = self._offset + self._x @ beta

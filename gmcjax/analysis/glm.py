@@ -8,12 +8,13 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
+from gmcjax.analysis.newton import HALVINGS, NEWTON_STEPS
+
 Vector = Float[np.ndarray, " row"]
 Matrix = Float[np.ndarray, "row feature"]
-Sparse = Any  # SciPy's, of rows by random effects. It is loaded only for a model that has some.
+Sparse = Any  # SciPy's CSR, of rows by random effects, loaded only for a model that has some.
 
 WIDEST = 40.0  # Of a log mean, so that no trial step overflows.
-NEWTON_STEPS, HALVINGS = 60, 30
 NULL = 1e-11  # A direction with this share of the largest one's variance is rounding error.
 
 
@@ -61,9 +62,12 @@ class Curvature:
             from scipy import sparse
             from scipy.sparse.linalg import splu
 
-            block = z.T @ z.multiply(weight[:, None]) + sparse.identity(z.shape[1])
-            self._factor = splu(block.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
-            self._shift = self._factor.solve(cross := z.T @ weighted)
+            # Formats are chosen so that SciPy converts as few of them as it can.
+            self._by_effect, scaled = z.T, z.copy()
+            scaled.data *= weight.repeat(np.diff(z.indptr))
+            block = self._by_effect @ scaled + sparse.eye_array(z.shape[1], format="csc")
+            self._factor = splu(block, "MMD_AT_PLUS_A", diag_pivot_thresh=0)
+            self._shift = self._factor.solve(cross := self._by_effect @ weighted)
             self.fixed -= cross.T @ self._shift
             self.log_det = np.log(np.abs(self._factor.U.diagonal())).sum()
 
@@ -72,7 +76,7 @@ class Curvature:
         by_fixed = by_fixed + by_row @ self._x
         if self._z is None:
             return np.linalg.solve(self.fixed, by_fixed), by_random
-        by_random = by_random + self._z.T @ by_row
+        by_random = by_random + self._by_effect @ by_row
         fixed = np.linalg.solve(self.fixed, by_fixed - by_random @ self._shift)
         return fixed, self._factor.solve(by_random) - self._shift @ fixed
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from gmcjax.analysis.newton import Information, ascend
 from gmcjax.gmc.model.margins import Vector
 from gmcjax.gmc.posterior.outcomes.covariates import Design
 
 PRIOR_VARIANCE = 4.0  # Of the log hazard ratio, shared out among the features; at most 1 for each.
 WIDEST = 30.0  # A log hazard ratio is held within this, so that no sum overflows.
-NEWTON_STEPS, HALVINGS = 50, 20
 CONVERGED = 0.01  # The squared distance from the mode, in posterior standard deviations.
 
 
@@ -66,10 +66,10 @@ class Cox:
             cumulative.append(self._accumulated(mass / self._at_risk(risk)))
         return Hazards(np.array(coefficients), np.array(cumulative), self._ended)
 
-    def mode(self, cause: int, x: Design) -> tuple[Vector, Float[np.ndarray, "feature feature"]]:
+    def mode(self, cause: int, x: Design) -> tuple[Vector, Information]:
         """Return the mode of the partial likelihood under a weak ridge, and the precision there."""
         ended, events, p = self._ended[cause], self._events[cause], x.shape[1]
-        beta, ridge = self._modes.get(cause, np.zeros(p)), max(1, p / PRIOR_VARIANCE)
+        start, ridge = self._modes.get(cause, np.zeros(p)), max(1, p / PRIOR_VARIANCE)
 
         def log_posterior(beta: Vector) -> float:
             if np.abs(eta := x @ beta).max() > WIDEST:
@@ -77,20 +77,14 @@ class Cox:
             partial = ended @ eta - events @ np.log(self._at_risk(np.exp(eta)))
             return partial - ridge * beta @ beta / 2
 
-        if (height := log_posterior(beta)) == -np.inf:
-            beta, height = 0 * beta, log_posterior(0 * beta)
-        for _ in range(NEWTON_STEPS):
+        def derivatives(beta: Vector) -> tuple[Vector, Information]:
             total = self._at_risk(risk := np.exp(x @ beta))
             expected = risk * self._accumulated(events / total)
             mean = self._at_risk(x.T * risk) / total
             precision = (x.T * expected) @ x - (mean * events) @ mean.T + ridge * np.eye(p)
-            gradient = (ended - expected) @ x - ridge * beta
-            step = np.linalg.solve(precision, gradient)
-            trials = (beta + step / 2**halved for halved in range(HALVINGS))
-            higher = next(((b, h) for b in trials if (h := log_posterior(b)) > height), None)
-            beta, height = higher or (beta, height)
-            if higher is None or gradient @ step < CONVERGED:
-                break
+            return (ended - expected) @ x - ridge * beta, precision
+
+        beta, precision = ascend(log_posterior, derivatives, start, CONVERGED)
         self._modes[cause] = beta
         return beta, precision
 

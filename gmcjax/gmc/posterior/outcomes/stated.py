@@ -26,6 +26,7 @@ from gmcjax.gmc.posterior.outcomes.resampling import Indices, Law, Pool
 from gmcjax.numerics.host import bisect, bounded_normal
 from gmcjax.rules.keeping import Rulebook
 from gmcjax.rules.variables import Variable
+from gmcjax.sensitivity.selection import values_of
 
 LEAST_SD = 0.1  # Of random effects at the start. From 0, Gibbs steps would never leave.
 REACH = 20  # Times its observed range: how far past that an outcome's value is sought.
@@ -55,10 +56,9 @@ class StatedOutcome:
     def values(self, numbers: Pool, rows: Indices) -> Values:
         """Return the formula's columns, as they would be written."""
         flat = as_written(self.book.schema, numbers.reshape(-1, numbers.shape[-1]))
-        values, whole_line = {name: x[rows] for name, x in self.in_table.items()}, np.array(np.inf)
+        values = {name: x[rows] for name, x in self.in_table.items()}
         for name, own in self.variables.items():
-            snapped = own.column.snap(flat[:, own.place], -whole_line, whole_line)
-            values[name] = own.to_values(snapped).reshape(numbers.shape[:-1])
+            values[name] = values_of(own, flat).reshape(numbers.shape[:-1])
         return values
 
     def features(self, numbers: Pool, values: Values) -> Design:
