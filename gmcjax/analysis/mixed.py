@@ -5,6 +5,7 @@ and others (2015). The terms may be nested or crossed.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -17,6 +18,10 @@ Root = Float[np.ndarray, "effect effect"]
 Point = Float[np.ndarray, " parameter"]
 
 STEP = 1e-3  # Of differences in the parameters, which are all of about unit size.
+ARRIVED = 1e-4  # The deviance's slope, for each standard error, at which its search ends.
+SEARCHES = 5
+FLAT = 1e-3  # The least curvature of the deviance that differences can tell.
+SPANNED = 1e-9  # A whitened feature of which this much is left lies in the span of others.
 
 
 class Grouped(NamedTuple):
@@ -53,6 +58,10 @@ class MixedModel:
     def __init__(
         self, family: Family, y: Vector, x: Matrix, offset: Vector, terms: Sequence[Grouped]
     ) -> None:
+        self._df = len(y) - x.shape[1]
+        if family is LINEAR:
+            y, x, terms = _fewest_rows(y - offset, x, terms)
+            offset = np.zeros(len(y))
         self._family, self._y, self._x, self._offset, self._terms = family, y, x, offset, terms
         self._last: Mode | None = None
 
@@ -97,7 +106,7 @@ class MixedModel:
             nonlocal last
             z = random_design(self._terms, self.roots(point[:k]))
             offset = self._offset + self._x @ (mode.fixed + scale @ point[k:])
-            last = find_mode(self._family, self._y, self._x[:, :0], offset, z, start=last)
+            last = _exact_mode(self._family, self._y, self._x[:, :0], offset, z, last)
             return last.curvature.log_det - 2 * last.height
 
         best = _minimise(deviance, np.r_[theta, 0 * mode.fixed])
@@ -107,26 +116,26 @@ class MixedModel:
 
     def _satterthwaite(self, mode: Mode, theta: Point, back: np.ndarray) -> MixedFit:
         """A coefficient's degrees of freedom are 2 V^2 / var(V), for its variance V."""
+        units = np.abs(theta).clip(1)  # The deviance is nearly flat in a large entry.
+
+        def mode_at(point: Point) -> Mode:
+            return self._mode(units * point[:-1])
 
         def covariance(point: Point) -> np.ndarray:
-            inverse = np.linalg.inv(self._mode(point[:-1]).curvature.fixed)
+            inverse = np.linalg.inv(mode_at(point).curvature.fixed)
             return np.exp(2 * point[-1]) * back @ inverse @ back.T
 
-        best = np.r_[theta, np.log(self._residual(mode)) / 2]
-        doubt = _covariance(lambda x: self._restricted(self._mode(x[:-1]), x[-1]), best)
+        best = np.r_[theta / units, np.log(self._residual(mode)) / 2]
+        doubt = _covariance(lambda x: self._restricted(mode_at(x), x[-1]), best)
         steps = STEP * np.eye(len(best))
         rises = [np.diag(covariance(best + step) - covariance(best - step)) for step in steps]
         slopes, found = np.array(rises) / (2 * STEP), covariance(best)
         df = 2 * np.diag(found) ** 2 / (slopes * (doubt @ slopes)).sum(0)
         return MixedFit(back @ mode.fixed, found, df.clip(1, self._df))
 
-    @property
-    def _df(self) -> int:
-        return len(self._y) - self._x.shape[1]
-
     def _mode(self, theta: Point) -> Mode:
         z = random_design(self._terms, self.roots(theta))
-        self._last = find_mode(self._family, self._y, self._x, self._offset, z, start=self._last)
+        self._last = _exact_mode(self._family, self._y, self._x, self._offset, z, self._last)
         return self._last
 
     def _residual(self, mode: Mode) -> float:
@@ -137,26 +146,86 @@ class MixedModel:
         return log_dets + self._df * (2 * log_sd + self._residual(mode) / np.exp(2 * log_sd))
 
 
-def _minimise(deviance: Callable[[Point], float], start: Point) -> Point:
+def _fewest_rows(
+    y: Vector, x: Matrix, terms: Sequence[Grouped]
+) -> tuple[Vector, Matrix, list[Grouped]]:
+    """Return rows with the same cross products, and so with the same linear model's deviance.
+
+    Among rows that share all their groups, Gram-Schmidt leaves one for each random feature. What
+    those do not explain has no random effects, and needs only one triangle for the whole table.
+    """
+    groups = np.column_stack([own.group for own in terms])
+    groups = groups[order := np.lexsort(groups.T)]
+    starts = np.flatnonzero(new := np.diff(groups, axis=0, prepend=-1).any(1))
+    left, cell = np.column_stack([*(own.z for own in terms), x, y])[order], new.cumsum() - 1
+    ends = np.cumsum([own.z.shape[1] for own in terms])
+    rows, owners = [], []
+    for k in range(ends[-1]):
+        kept = (length := np.sqrt(np.add.reduceat(left[:, k] ** 2, starts))) > SPANNED
+        unit = (left[:, k] / np.where(kept, length, np.inf)[cell])[:, None]
+        along = np.add.reduceat(unit * left, starts)
+        left -= unit * along[cell]
+        rows.append(along[kept])
+        owners.append(groups[starts[kept]])
+    rest = np.linalg.qr(left[:, ends[-1] :], mode="r")
+    *zs, fixed = np.split(np.vstack([*rows, np.pad(rest, [(0, 0), (ends[-1], 0)])]), ends, 1)
+    groups = np.vstack([*owners, np.zeros((len(rest), len(terms)), int)])
+    return fixed[:, -1], fixed[:, :-1], list(map(Grouped, groups.T, zs))
+
+
+def _exact_mode(
+    family: Family, y: Vector, x: Matrix, offset: Vector, z: Sparse, start: Mode | None
+) -> Mode:
+    """A search's curvature lags one step behind its mode, and differences magnify that error."""
+    mode = find_mode(family, y, x, offset, z, start=start)
+    return mode if family is LINEAR else find_mode(family, y, x, offset, z, start=mode)
+
+
+def _minimise(deviance: Callable[[Point], float], point: Point) -> Point:
+    """Search in units of standard errors, and again if they turn out to be much larger.
+
+    A variance of 0 is always a stationary point. Where the deviance falls from it, go on too.
+    """
+    scale, steps = np.zeros(len(point)), STEP * np.eye(len(point))
+    for _ in range(SEARCHES):
+        bend = partial(_bend, deviance, point, deviance(point))
+        bends = np.array([bend(step) for step in steps])
+        errors, falls = np.abs(bends).clip(1) ** -0.5, bends < -FLAT
+        if not (falls | (errors > 3 * scale)).any():
+            break
+        scale = np.maximum(scale, errors)
+        point = _descend(deviance, point + falls * errors / 10, scale)
+    return point
+
+
+def _descend(deviance: Callable[[Point], float], start: Point, scale: Point) -> Point:
     from scipy.optimize import minimize
 
+    def scaled(move: Point) -> float:
+        return deviance(start + scale * move)
+
+    def gradient(move: Point) -> Point:
+        rises = [scaled(move + step) - scaled(move - step) for step in STEP * np.eye(len(move))]
+        return np.array(rises) / (2 * STEP)
+
     # The deviance is even in each column of a root, so 0 needs no bound.
-    options = {"gtol": 1e-4, "xrtol": 1e-7, "finite_diff_rel_step": 1e-4}
-    return minimize(deviance, start, method="BFGS", jac="3-point", options=options).x
+    options = {"gtol": ARRIVED, "xrtol": 1e-7}
+    found = minimize(scaled, np.zeros(len(start)), method="BFGS", jac=gradient, options=options)
+    return start + scale * found.x
+
+
+def _bend(deviance: Callable[[Point], float], point: Point, middle: float, step: Point) -> float:
+    return (deviance(point + step) + deviance(point - step) - 2 * middle) / STEP**2
 
 
 def _covariance(deviance: Callable[[Point], float], best: Point) -> np.ndarray:
     """Invert the information. Directions in which the deviance is flat count as known."""
     hessian, steps = np.zeros((len(best),) * 2), STEP * np.eye(len(best))
-    middle = deviance(best)
-
-    def bend(step: Point) -> float:
-        return (deviance(best + step) + deviance(best - step) - 2 * middle) / STEP**2
-
+    bend = partial(_bend, deviance, best, deviance(best))
     own = [bend(step) for step in steps]
     for a, b in combinations_with_replacement(range(len(best)), 2):
         both = 4 * own[a] if a == b else bend(steps[a] + steps[b])
         hessian[a, b] = hessian[b, a] = (both - own[a] - own[b]) / 2
     curvature, axes = np.linalg.eigh(hessian)
-    kept = curvature > 1e-3
+    kept = curvature > FLAT
     return 2 * (axes[:, kept] / curvature[kept]) @ axes[:, kept].T

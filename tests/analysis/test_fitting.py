@@ -9,10 +9,12 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.polynomial.hermite_e import hermegauss
 from scipy import optimize, special
+from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
 import gmcjax as gx
 from gmcjax.analysis.fitting import fit_analysis
 from gmcjax.analysis.formula import parse_analysis
+from gmcjax.analysis.mixed import Grouped, _fewest_rows, random_design
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +116,8 @@ def test_a_linear_mixed_model_has_the_reml_estimates_and_satterthwaites_df(table
     means = smf.ols("y ~ size", table.groupby("school")[["y", "size"]].mean()).fit()
     assert np.sqrt(np.diag(covariance)) == pytest.approx(means.bse.to_numpy(), rel=1e-4)
     assert df == pytest.approx(28, rel=1e-3)
+    apart = table.assign(y=table.y + 1000 * np.sin(table.index // 20))
+    assert fitted("y ~ size + (1 | school)", apart).estimates.df == pytest.approx(28, rel=1e-2)
 
 
 def test_crossed_effects_maximise_the_restricted_likelihood_as_written_out(table):
@@ -131,6 +135,46 @@ def test_crossed_effects_maximise_the_restricted_likelihood_as_written_out(table
     ours = fitted("y ~ x + (1 | school) + (1 | rater)", rows).estimates
     assert ours.estimate.to_numpy() == pytest.approx(beta, abs=1e-4)
     assert ours.variance == pytest.approx(covariance, rel=2e-3)
+
+
+@pytest.mark.parametrize("outcome", ["spread", "sick"])
+def test_crossed_effects_of_a_glm_maximise_laplaces_approximation_as_written_out(table, outcome):
+    rows, poisson = table.head(240), outcome == "spread"
+    x, y = np.c_[np.ones(240), rows.x, rows["size"]], rows[outcome].to_numpy()
+    zs = [pd.get_dummies(rows[name]).to_numpy(float) for name in ("school", "rater")]
+
+    def deviance(point):
+        z, u = np.hstack([point[0] * zs[0], point[1] * zs[1]]), np.zeros(24)
+        for _ in range(12):
+            eta = x @ point[2:] + z @ u
+            mean = np.exp(eta) if poisson else special.expit(eta)
+            precision = z.T * (mean if poisson else mean * (1 - mean)) @ z + np.eye(24)
+            u = u + np.linalg.solve(precision, (y - mean) @ z - u)
+        kernel = y @ eta - (mean if poisson else np.logaddexp(0, eta)).sum()
+        return u @ u - 2 * kernel + np.linalg.slogdet(precision)[1]
+
+    text = f"{outcome} ~ x + size + (1 | school) + (1 | rater)"
+    estimate, covariance, _ = fitted(text, rows, "poisson" if poisson else None).estimates
+    sds = optimize.minimize(lambda sd: deviance(np.r_[sd, estimate]), [0.5, 0.5]).x
+    best, se = np.r_[sds, estimate], np.sqrt(np.diag(covariance))
+    assert approx_fprime(best, deviance, centered=True)[2:] * se == pytest.approx(0, abs=1e-3)
+    information = approx_hess3(best, deviance, epsilon=1e-3) / 2
+    assert se == pytest.approx(np.sqrt(np.diag(np.linalg.inv(information)))[2:], rel=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_fewer_rows_keep_a_linear_mixed_models_cross_products(seed):
+    rng, n = np.random.default_rng(seed), 60
+    y, x = rng.normal(size=n), rng.normal(size=(n, 3))
+    # Groups of one row, and a slope that is constant within some groups.
+    zs = np.c_[np.ones(n), rng.random(n) < 0.2], np.ones((n, 1))
+    terms = [Grouped(rng.permutation(n) % k, z) for k, z in zip((7, 1 + 4 * seed), zs, strict=True)]
+
+    def products(y, x, terms):
+        z = random_design(terms, [np.eye(2), np.eye(1)]).toarray()
+        return np.c_[y, x, z].T @ np.c_[y, x, z]
+
+    assert products(*_fewest_rows(y, x, terms)) == pytest.approx(products(y, x, terms))
 
 
 def test_a_logistic_mixed_model_is_near_the_estimate_by_quadrature(table):
