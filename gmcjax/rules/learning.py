@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -18,8 +18,8 @@ from gmcjax.rules.search.identities import find_identities
 from gmcjax.rules.search.levels import find_bands, find_pairs
 from gmcjax.rules.search.orders import find_orders
 from gmcjax.rules.stated import can_be_ruled, refuse_broken, stated_rules
-from gmcjax.rules.variables import Variable
-from gmcjax.tables.codec.schema import Matrix, Schema
+from gmcjax.rules.variables import Values, Variable
+from gmcjax.tables.codec.schema import Encoded, Schema
 from gmcjax.tables.declared import LearnedSpec
 from gmcjax.tables.infer import keys
 from gmcjax.tables.infer.entities import Entity, find_entities
@@ -55,15 +55,14 @@ def learn_rules(
     derived = {labels.get(k, str(k)): e.derived for k, e in spec.columns.items() if e.derived}
     if dropped is True and not stated and not derived:
         return schema
-    low, high, _ = schema.encode(table)
     variables = variables_of(schema)
     usable = {k: v for k, v in variables.items() if can_be_ruled(v) and k and "`" not in k}
-    cells = {k: v.to_values(_exact(low, high, v.place)) for k, v in usable.items()}
+    cells = _TableCells(schema, table, usable)
     rules: list[Rule] = [*stated_rules(stated, derived, schema, cells, variables)]
-    refuse_broken(Rulebook(with_rules(schema, rules)), low, high, table.index)
+    if rules:
+        refuse_broken(Rulebook(with_rules(schema, rules)), *cells.encoded[:2], table.index)
     if dropped is not True:
-        search = _Search(schema, table, low, high, rules, list(dropped or ()))
-        rules = search.run(cells, variables)
+        rules = _Search(cells, rules, list(dropped or ())).run()
     columns, variables = list(schema.columns), variables_of(schema, rules)
     orders = [r for r in rules if isinstance(r, Relation) and r.kind == "order"]
     for order in orders:
@@ -85,33 +84,56 @@ def describe_rules(schema: Schema) -> pd.DataFrame:
     return table.astype({"stated": bool, "rows": int, "chance": float})
 
 
+class _TableCells(Mapping[str, Values]):
+    """A table's columns, each read when it is first needed. A sample rules out most candidates."""
+
+    def __init__(
+        self, schema: Schema, table: pd.DataFrame, variables: Mapping[str, Variable]
+    ) -> None:
+        self.schema, self.table, self.variables = schema, table, variables
+        self._read, self._held = schema.read(table, "refuse")[1], dict[str, Values]()
+
+    def __getitem__(self, label: str) -> Values:
+        if label not in self._held:
+            own = self.variables[label]
+            self._held[label] = own.to_values(self._read(self.schema.positions[own.place]).exact)
+        return self._held[label]
+
+    def __contains__(self, label: object) -> bool:
+        return label in self.variables
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.variables)
+
+    def __len__(self) -> int:
+        return len(self.variables)
+
+    @cached_property
+    def encoded(self) -> Encoded:
+        return self.schema.encode(self.table)
+
+    def sample(self) -> Cells:
+        rows = np.random.default_rng(0).permutation(len(self.table))[:SEARCHED_ROWS]
+        return dict(_TableCells(self.schema, self.table.iloc[rows], self.variables))
+
+
 class _Search:
     """Adopts the candidates that have the evidence, add something, and fit every row."""
 
-    def __init__(
-        self,
-        schema: Schema,
-        table: pd.DataFrame,
-        low: Matrix,
-        high: Matrix,
-        stated: list[Rule],
-        dropped: list[str],
-    ) -> None:
-        self.schema, self.low, self.high, self.dropped = schema, low, high, dropped
-        self.rules, self.seen, self.variables = list(stated), list[str](), variables_of(schema)
+    def __init__(self, cells: _TableCells, stated: list[Rule], dropped: list[str]) -> None:
+        self.schema, self.cells, self.dropped = cells.schema, cells, dropped
+        self.rules, self.seen, self.variables = list(stated), list[str](), variables_of(self.schema)
 
-        @cache
-        def entities() -> list[Entity]:
-            exact = np.where(low == high, low, np.nan)
-            return find_entities(keys.variables_of(schema, exact, table, ()))
+    @cached_property
+    def entities(self) -> list[Entity]:
+        low, high, _ = self.cells.encoded
+        exact = np.where(low == high, low, np.nan)
+        return find_entities(keys.variables_of(self.schema, exact, self.cells.table, ()))
 
-        self.entities = entities
-
-    def run(self, cells: Cells, variables: Mapping[str, Variable]) -> list[Rule]:
-        self._adopt(find_grids(cells, variables))
+    def run(self) -> list[Rule]:
+        cells, sample = self.cells, self.cells.sample()
+        self._adopt(find_grids(sample, cells, self.variables))
         variables = variables_of(self.schema, self.rules)
-        rows = np.random.default_rng(0).permutation(len(self.low))[:SEARCHED_ROWS]
-        sample = {label: values[rows] for label, values in cells.items()}
         solved = {r.columns[-1] for r in self.rules if getattr(r, "solves", ())}
         self._adopt(find_bands(sample, cells, variables))
         self._adopt(find_identities(sample, cells, variables, solved))
@@ -157,7 +179,7 @@ class _Search:
         """An entity's rows repeat one piece of evidence, and a rule must not tell of one entity."""
         labels = [column.label for column in self.schema.columns]
         own = {labels.index(label) for label in rule.columns}
-        for entity in self.entities() if rule.kind != "steps" else ():
+        for entity in self.entities if rule.kind != "steps" else ():
             fixed = own & {*entity.fixed, *entity.key}
             if not isinstance(rule, Relation) and (named := own & {*entity.personal, *entity.key}):
                 # A look-up quotes no label, and a shared fit drops it with its nominal columns.
@@ -171,11 +193,8 @@ class _Search:
         """Tell whether rows with gaps can keep it too: their parts may already pass their total."""
         near = [other for other in self.rules if {*other.columns} & {*rule.columns}]
         own = RuleSet([*near, rule], variables_of(self.schema, self.rules))
-        rows = np.flatnonzero((self.low[:, own.places] < self.high[:, own.places]).any(1))
+        low, high, _ = self.cells.encoded
+        rows = np.flatnonzero((low[:, own.places] < high[:, own.places]).any(1))
         rows = rows[:: -(-len(rows) // (10 * SEARCHED_ROWS)) or 1]
-        box = own.box(self.low[rows], self.high[rows])
+        box = own.box(low[rows], high[rows])
         return not plainly_broken(rule, box.exact(), own.variables).any()
-
-
-def _exact(low: Matrix, high: Matrix, k: int) -> np.ndarray:
-    return np.where(low[:, k] == high[:, k], low[:, k], np.nan)

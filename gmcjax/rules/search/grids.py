@@ -8,17 +8,17 @@ from gmcjax.rules.kinds import Cells, Grid
 from gmcjax.rules.relations import name
 from gmcjax.rules.variables import Variable
 
-FIRST_ROWS = 1000
 FINEST = 1e-4  # Of the values' sd. A finer step is only the trace of a narrow float.
 
 
-def find_grids(cells: Cells, variables: Mapping[str, Variable]) -> Iterator[Grid]:
-    for label, values in cells.items():
+def find_grids(sample: Cells, cells: Cells, variables: Mapping[str, Variable]) -> Iterator[Grid]:
+    for label in sample:
         variable = variables[label]
         if variable.levels is not None or not variable.step:
             continue
-        for some in (values[:FIRST_ROWS], values):
-            steps = np.unique(np.round(some[np.isfinite(some)] / variable.step))
+        for rows in (sample, cells):
+            values = rows[label]
+            steps = np.unique(np.round(values[np.isfinite(values)] / variable.step))
             usable = len(steps) and np.abs(steps).max() < 2**53
             if (common := np.gcd.reduce(np.diff(steps).astype(np.int64)) if usable else 0) == 1:
                 break

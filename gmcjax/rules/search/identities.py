@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from gmcjax.rules.kinds import Cells, Relation
 from gmcjax.rules.relations import equation, name, rounding, shown
@@ -45,9 +45,11 @@ def find_identities(
         spread = [
             np.ptp(own) * own.std() if len(own) else 0 for own in (r[np.isfinite(r)] for r in x)
         ]
+        known = np.ascontiguousarray(np.isfinite(x.T))
+        filled, most = np.where(known, x.T, 0).copy("C"), MOST_FACTORS if in_logs else MOST_PARTS
         for target in np.argsort(spread)[::-1].tolist():
             free = np.array([k not in solved for k in labels])
-            parts = _parts(x, half, target, free, MOST_FACTORS if in_logs else MOST_PARTS)
+            parts = _parts(filled, known, half, target, free, most)
             if not free[target] or not (form := parts and _fit(x, half, target, parts, in_logs)):
                 continue
             terms = {labels[j]: weight for j, weight in form[1].items()}
@@ -57,31 +59,45 @@ def find_identities(
                 yield adopted
 
 
-def _parts(x: Matrix, half: Matrix, target: int, free: np.ndarray, most: int) -> list[int]:
-    """Add the best predictor in turn, until the residuals are no more than rounding."""
-    chosen, known = [target], np.isfinite(x)
-    rows = np.flatnonzero(known[target] & free[target])
+def _parts(
+    filled: Float[np.ndarray, "row column"],
+    known: Bool[np.ndarray, "row column"],
+    half: Matrix,
+    target: int,
+    free: Bool[np.ndarray, " column"],
+    most: int,
+) -> list[int]:
+    """Add the best predictor in turn, until the residuals are no more than rounding.
+
+    `filled` has 0 for a gap. A wide table spends its search here, so the steps work in place.
+    """
+    chosen, rows = [target], np.flatnonzero(known[:, target] & free[target])
     within: list[int] = []
     while len(chosen) <= most + 1 and len(rows) >= len(chosen) + SPARE_ROWS:
-        seen, own = known[:, rows], np.nan_to_num(x[:, rows])
-        own = seen * (own - own.sum(1, keepdims=True) / seen.sum(1, keepdims=True).clip(1))
-        if len(chosen) > 1:
-            beta = np.linalg.lstsq(own[chosen[1:]].T, own.T)[0]
-            own = seen * (own - beta.T @ own[chosen[1:]])
-            limit = np.r_[1, np.abs(beta[:, target])] @ half[chosen][:, rows]
-            limit = np.minimum(1.5 * limit, COARSEST * x[target, rows].std())
-            within = chosen[1:] if (np.abs(own[target]) <= limit).all() else within
-        residual, count = own[target], seen.sum(1)
-        share = (own @ residual) ** 2 / ((own * own).sum(1) * (seen @ residual**2)).clip(1e-300)
-        usable = free & (count > len(chosen) + SPARE_ROWS) & ~np.isin(range(len(x)), chosen)
+        seen, own, y = known[rows].astype(float), filled[rows], filled[rows, target]
+        count = (ones := np.ones(len(rows))) @ seen
+        own -= ones @ own / count.clip(1)
+        own *= seen
+        if parts := chosen[1:]:
+            basis, triangle = np.linalg.qr(own[:, parts])
+            own -= basis @ (along := basis.T @ own)
+            own *= seen
+            beta = np.linalg.lstsq(triangle, along[:, target])[0]
+            limit = np.r_[1, np.abs(beta)] @ half[chosen][:, rows]
+            limit = np.minimum(1.5 * limit, COARSEST * y.std())
+            within = parts if (np.abs(own[:, target]) <= limit).all() else within
+        residual, squares = own[:, target].copy(), np.einsum("rc,rc->c", own, own)
+        share = (residual @ own) ** 2 / (squares * (residual**2 @ seen)).clip(1e-300)
+        usable = free & (count > len(chosen) + SPARE_ROWS)
+        usable[chosen] = False
         best = int((usable * share).argmax())
         # A small part can hide in what looks like rounding, but then it explains much of that.
-        exact = np.abs(residual).max() <= NOISE * np.abs(x[target, rows]).max()
+        exact = np.abs(residual).max() <= NOISE * np.abs(y).max()
         faint = share[best] < HIDDEN_PART if within else share[best] * count[best] < LEAST_GAIN
         if exact or faint or not usable[best]:
             break
         chosen.append(best)
-        rows = rows[seen[best]]
+        rows = rows[known[rows, best]]
     return within
 
 
