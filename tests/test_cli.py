@@ -208,6 +208,7 @@ def test_describe_lists_the_kinds(run):
         ("impute t.csv --analysis income~aeg -o out.csv", 1, "Did you mean 'age'"),
         ("impute t.csv --pooled out.csv", 1, "needs --analysis"),
         ("impute t.csv --analysis income~age --pooled t.csv", 1, "would overwrite the input"),
+        ("impute t.csv --analysis income~age --exponentiate", 1, "it has no ratios"),
         ("impute t.csv --shift age=much", 1, "a column and a number"),
         ("impute t.csv --reference town=Bonn --visits age,income", 1, "no row has town = 'Bonn'"),
         ("fit t.csv -o out.csv", 1, "writes a .nc file"),
@@ -236,6 +237,15 @@ def test_cells_that_the_spec_explains_are_not_reinterpreted(run):
     Path("spec.json").write_text(json.dumps(spec))
     rows = [line.split()[:3] for line in run("describe t.csv --spec spec.json").out.splitlines()]
     assert rows[1:] == [["lead", "continuous", "0"], ["day", "datetime", "0"]]
+
+
+def test_describe_reads_the_options_as_a_fit_does(run):
+    Path("t.csv").write_text("pay\n" + "".join(f"{500 * (k * k % 41)}\n" for k in range(60)))
+    assert "steps of 500" in run("describe t.csv").out
+    Path("spec.json").write_text(json.dumps({"copula": {"prior": "published"}}))
+    assert "steps" not in run("describe t.csv --spec spec.json").out
+    Path("spec.json").write_text(json.dumps({"copula": {"drop_rule": True}}))
+    assert "Did you mean 'drop_rules'" in run("describe t.csv --spec spec.json", 1).err
 
 
 def test_standard_output_is_utf_8(run, monkeypatch):

@@ -17,7 +17,7 @@ FILES = {
 }
 FRONT = {"__init__", "__main__", "cli", "plots", "report", "sklearn"}
 FACADES = {"copula_hfunctions", "copula_lpdfs", "copulas", "datasets", "diagnostics", "pooling"}
-FACADES |= {"loading", "model", "reading", "studies", "writing"}
+FACADES |= {"loading", "model", "options", "reading", "studies", "writing"}
 METHODS = {"abc", "dprob", "frugal", "gmc", "polls"}
 BASE = {"arguments", "atomic", "errors", "memory", "parallel"}
 LAYERS = [

@@ -9,10 +9,10 @@ import gmcjax as gx
 from gmcjax.analysis.formula import parse_analyses
 from gmcjax.analysis.model import Model
 from gmcjax.errors import GmcjaxError
+from gmcjax.options import fit_options
 from gmcjax.rules.keeping import Rulebook
 from gmcjax.sensitivity.departure import Assumptions, Departure
 from gmcjax.spec.learned import parse_learned
-from gmcjax.tables.codec.schema import name_as_text
 from gmcjax.tables.infer.schema import infer_schema
 
 Spec = dict[str, Any] | None
@@ -23,8 +23,12 @@ def checked_departure(
     table: pd.DataFrame,
     spec: Spec,
     saved: "gx.GMCFit | None",
+    fitting: dict[str, Any],
 ) -> dict[str, Any]:
-    """Return the options of `fit.impute` that depart from missing at random, before any fit."""
+    """Return the options of `fit.impute` that depart from missing at random, before any fit.
+
+    `fitting` has the command's options for `gx.impute`.
+    """
     _check_combination(arguments, spec, saved)
     where: dict[str, list[str]] = {}
     for name, value in arguments.where or ():
@@ -38,15 +42,16 @@ def checked_departure(
     )
     shift = arguments.shift and _amounts(arguments.shift)
     options = {name: x for name, x in {**given, "shift": shift}.items() if x is not None}
-    if arguments.exponentiate and arguments.analysis:
-        known = infer_schema(table, parse_learned(spec)).shown
-        for formula in parse_analyses(arguments.analysis, arguments.family):
-            Model.of(formula, table, known)[0].check_ratios()
-    if options and saved is None:
-        learned = parse_learned(spec)
-        groups, time = (learned.options.get(name) for name in ("groups", "time"))
-        groups = [groups] if isinstance(groups, str) else groups and [*map(name_as_text, groups)]
-        book = Rulebook(infer_schema(table, learned))
+    if saved is not None or not (options or arguments.exponentiate):
+        return options
+    learned = parse_learned(spec)
+    settings = fit_options(learned.options, {k: x for k, x in fitting.items() if k != "by"})
+    schema = infer_schema(table, learned)
+    if arguments.exponentiate:
+        for formula in parse_analyses(settings["analysis"], settings["family"]):
+            Model.of(formula, table, schema.shown)[0].check_ratios()
+    if options:
+        book, groups, time = Rulebook(schema), settings.get("groups"), settings.get("time")
         Departure(book, table, "refuse", (), groups, time, given).shifts(shift)
     return options
 

@@ -18,6 +18,7 @@ from gmcjax.errors import GmcjaxError
 from gmcjax.inference.frames import as_pandas
 from gmcjax.inference.long_form import layout_of
 from gmcjax.memory import check_memory
+from gmcjax.options import fit_options
 from gmcjax.reading import read_for
 from gmcjax.spec.files import read_spec
 from gmcjax.spec.learned import parse_learned
@@ -55,7 +56,7 @@ def describe(arguments: Namespace) -> None:
     spec = _spec(arguments)
     table = _table(arguments, spec)
     learned = parse_learned(spec)
-    stated, dropped = rule_options(learned.options)
+    stated, dropped = rule_options(fit_options(learned.options))
     schema = learn_rules(infer_schema(table, learned), table, learned, stated, dropped)
     schema.encode(table)
     say(f"Read {len(table):,} rows and {table.shape[1]:,} columns.")
@@ -92,10 +93,11 @@ def impute(arguments: Namespace) -> None:
         check_writable(output, len(table) * copies, layout_of(layout).numbered(table, 0))
     fills = arguments.m * (1 + int(table.isna().sum().sum()))
     check_memory(4 * fills, f"The fills of {arguments.m:,} copies", "Ask for a smaller -m.")
-    departure = checked_departure(arguments, table, spec, saved)
+    options = _given(arguments, *SAMPLING, *STATED)
+    departure = checked_departure(arguments, table, spec, saved, options)
     seed = _seed(arguments)
     if saved is None:
-        tables = gx.impute(table, spec, arguments.m, seed, **_given(arguments, *SAMPLING, *STATED))
+        tables = gx.impute(table, spec, arguments.m, seed, **options)
         for stratum, fitted in getattr(tables.fit, "fits", {None: tables.fit}).items():
             if stratum is not None:
                 say(f"In the stratum {stratum}:")
