@@ -1,5 +1,6 @@
 """The models to compare, numbered from 0: all subsets of the predictors, or a list of formulas."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from numbers import Integral
@@ -205,6 +206,11 @@ class Formulas(Candidates):
         if not isinstance(text, str):
             raise SpecError(f"A formula is text such as 'y ~ a + log(b)', not {text!r}.")
         where, response = f"Formula {text!r}", self._response
+        if re.search(r"(?<![\w.])(C|factor)\s*\(", re.sub("`[^`]*`", "", text)):
+            raise SpecError(
+                f"{where}: a column of text or a categorical is a category already, so write its "
+                "name alone, with no C(). Numbers that are labels need .astype('category')."
+            )
         terms = parse_formula(where, text)
         if text.rpartition("~")[0].strip().strip("`") not in ("", str(response)):
             raise SpecError(

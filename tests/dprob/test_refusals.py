@@ -35,6 +35,7 @@ CASES = [
     (TABLE, {"formulas": ["y ~ 0 + x0"]}, "center=False"),
     (TABLE, {"formulas": ["y ~ x1"], "predictors": ["x0"]}, "'x1', which is not in predictors"),
     (TABLE, {"formulas": ["y ~ print(x0)"]}, "not an allowed function"),
+    (TABLE, {"formulas": ["y ~ x0 * C(x1)"]}, "write its name alone"),
     (TABLE, {"formulas": []}, "1 to 10,000 formulas"),
     (TABLE, {"g": 0}, "g must be"),
     (TABLE, {"rank": 0}, "rank must be"),
