@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, Unpack, overload
 
 from gmcjax.analysis.imputations import MOST_TABLES, Imputations
 from gmcjax.arguments import resolve_seed, whole_number
@@ -143,6 +143,26 @@ def fit_gmc(
     )
 
 
+@overload
+def impute(
+    table: Table,
+    spec: Mapping[Any, Any] | None = None,
+    m: int = 10,
+    seed: int | None = None,
+    *,
+    by: None = None,
+    **options: Unpack[FitOptions],
+) -> Imputations[GMCFit]: ...
+@overload
+def impute(
+    table: Table,
+    spec: Mapping[Any, Any] | None = None,
+    m: int = 10,
+    seed: int | None = None,
+    *,
+    by: Sequence[Hashable] | Hashable,
+    **options: Unpack[FitOptions],
+) -> Imputations[Strata]: ...
 def impute(
     table: Table,
     spec: Mapping[Any, Any] | None = None,
