@@ -22,8 +22,8 @@ from gmcjax.inference.results import Draws, Result
 from gmcjax.memory import check_memory
 from gmcjax.numerics.compiling import quick_jit
 from gmcjax.numerics.draws import new_key
-from gmcjax.numerics.quantiles import score_from_t
 from gmcjax.numerics.scores import Rows, normal_cdf, normal_log_density
+from gmcjax.numerics.student import score_from_t
 from gmcjax.spec.design import Design, Stated, trace_name, used_by
 from gmcjax.spec.order import ancestors, sampling_order, why_invalid
 from gmcjax.spec.reasons import tied_parents, why_not_stated

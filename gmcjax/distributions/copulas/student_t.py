@@ -10,9 +10,8 @@ from gmcjax.distributions.copulas.base import Params, Step
 from gmcjax.distributions.copulas.gaussian import Chain, Elliptical, Link, first_link, next_row
 from gmcjax.numerics import folded
 from gmcjax.numerics.domains import POSITIVE, Domain
-from gmcjax.numerics.quantiles import score_from_t, t_from_score, t_log_density, t_tails
 from gmcjax.numerics.scores import Rows
-from gmcjax.numerics.tabulate import tabulated
+from gmcjax.numerics.student import score_from_t, t_from_score, t_log_density
 
 
 class StudentT(Elliptical):
@@ -35,7 +34,7 @@ class StudentT(Elliptical):
         return Step(noise, log_density - t_log_density(latent, df), after)
 
     def absorb(self, scores: Mapping[int, Rows], params: Params) -> tuple[Rows, Chain]:
-        # One call for all members, so that the quantile solver is compiled once.
+        # One call for all members, so that the quantile function is compiled once.
         df = params["df"]
         stacked = jnp.stack(jnp.broadcast_arrays(df, *scores.values())[1:])
         latents = _latent(stacked, df)
@@ -48,7 +47,7 @@ class StudentT(Elliptical):
         return score_from_t(latent, df), after
 
     def draw_all(self, noise: Mapping[int, Rows], params: Params) -> list[Rows]:
-        # As `draw`, with loops over the members so that each solver is compiled once.
+        # As `draw`, with loops over the members so that each function is compiled once.
         df, (first, *later) = params["df"], noise
         stacked = jnp.stack(jnp.broadcast_arrays(df, *noise.values())[1:])
         standard = lax.map(lambda x: _latent(x[0], df + x[1]), (stacked, jnp.arange(len(noise))))
@@ -65,13 +64,9 @@ class StudentT(Elliptical):
         rest = jnp.sqrt((1 - rho) * (1 + rho) / (df + 1))
         v = rho * x + rest * jnp.hypot(jnp.sqrt(df), x) * w
         back = (x - rho * v) / (rest * jnp.hypot(jnp.sqrt(df), v))
-        drawn, back = lax.map(lambda both: _folded(*both), (jnp.stack([v, back]), dfs))
+        scores = lax.map(lambda both: score_from_t(*both), (jnp.stack([v, back]), dfs))
+        drawn, back = folded.from_score(scores)
         return drawn, back
-
-
-def _folded(t: Rows, df: Rows) -> Rows:
-    log_tail = tabulated(lambda y, df: t_tails(-jnp.sinh(y), df).lower, jnp.arcsinh(jnp.abs(t)), df)
-    return folded.fold(jnp.exp(log_tail), t < 0)
 
 
 def _joint_log_density(latents: Mapping[int, Rows], params: Params) -> tuple[Rows, Chain]:

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gmcjax.distributions.copulas import student_pair
 from gmcjax.distributions.copulas.base import Params
 from gmcjax.distributions.copulas.pair_family import PairFamily
 from gmcjax.numerics.compiling import barrier
@@ -51,8 +50,6 @@ def draw(family: PairFamily, noise: Rows, given: Rows, params: Params) -> Output
 
 
 def draw_folded(family: PairFamily, noise: Rows, given: Rows, params: Params) -> Outputs:
-    if family.name == "student_t" and not params["df"].ndim and given.dtype == np.float64:
-        return *student_pair.draw_pair(given, noise, params[0, 1], params["df"]), jnp.zeros(())
     return *family.draw_pair(given, noise, params), jnp.zeros(())
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax.scipy.special import logit
 
 from gmcjax.distributions.margins.family import Family, Guess
-from gmcjax.numerics import incomplete, quantiles, scores
+from gmcjax.numerics import incomplete, quantiles, scores, student
 from gmcjax.numerics.domains import NON_NEGATIVE, OPEN_UNIT, POSITIVE, REAL, Domain
 from gmcjax.numerics.scores import Rows, Tails, score_from_tails
 
@@ -64,9 +64,9 @@ def _renamed(
 NORMAL = _standard("Normal", lambda z: z, lambda x: x, scores.normal_log_density)
 STUDENT_T = _standard(
     "StudentT",
-    quantiles.t_from_score,
-    quantiles.score_from_t,
-    quantiles.t_log_density,
+    student.t_from_score,
+    student.score_from_t,
+    student.t_log_density,
     _robust_location_and_scale,
     df=POSITIVE,
 )

@@ -12,7 +12,7 @@ from statsmodels.distributions.copula import api as sm
 import gmcjax as gx
 from gmcjax import copulas
 from gmcjax.numerics.compiling import quick_jit
-from gmcjax.numerics.quantiles import score_from_t, t_from_score
+from gmcjax.numerics.student import score_from_t, t_from_score
 from tests.frugal.specs import STANDARD, assert_mean
 
 RHO = [0.5, -0.3, 0.2]
