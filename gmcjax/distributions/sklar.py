@@ -4,14 +4,25 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import and_
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Int
 
 from gmcjax.distributions.copulas import boxes
 from gmcjax.distributions.copulas.base import Copula, Params, Step
 from gmcjax.distributions.margins.family import Family
+from gmcjax.numerics.compiling import barrier
+from gmcjax.numerics.gather import look_up
 from gmcjax.numerics.scores import FAR, Rows
+
+
+class Repeats(NamedTuple):
+    """Rows that agree in a discrete member and in its parameters, and so share one interval."""
+
+    picks: Int[Any, " distinct"]  # A row of each kind.
+    places: Int[Any, " row"]  # Each row's place among those.
 
 
 @jax.tree_util.register_dataclass
@@ -21,19 +32,28 @@ class Margin:
 
     family: Family = field(metadata={"static": True})
     params: Mapping[str, Rows]
+    repeats: Repeats | None = None
 
     def value(self, score: Rows) -> Rows:
         return self._apply(self.family.value, score)
 
     def score(self, x: Rows) -> Rows:
-        return self._apply(self.family.score, x)
+        return barrier(self._apply(self.family.score, x))
 
     def log_density(self, x: Rows) -> Rows:
         return self._apply(self.family.log_density, x)
 
     def interval(self, x: Rows) -> boxes.Ends:
         """Return the normal scores between which a discrete margin takes the value `x`."""
-        return self.score(jnp.stack([x - 1, x]))
+        if self.repeats is None:
+            return self.score(jnp.stack([x - 1, x]))
+        picks, places = self.repeats
+
+        def picked(rows: Rows) -> Rows:
+            return look_up(jnp.broadcast_to(rows, x.shape), picks) if jnp.ndim(rows) else rows
+
+        ends = Margin(self.family, jax.tree.map(picked, self.params)).interval(picked(x))
+        return barrier(jnp.stack([look_up(end, places) for end in ends]))
 
     def _apply(self, function: Callable[..., Rows], x: Rows) -> Rows:
         """Call one of the family's functions. Some, such as a comparison, would swallow a NaN."""

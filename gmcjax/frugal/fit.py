@@ -219,8 +219,8 @@ def fit_frugal(
     warmup, seed = whole_number("warmup", warmup, least=0), resolve_seed(seed)
     accept = real_number("target_accept", target_accept, high=1)
     model, values, start, spread = posterior.build(stated, table, priors, stacklevel=3)
-    design, fine = model.layout.design, not model.layout.latents_per_row
-    n, distinct = int(model.counts.sum()), len(model.counts)
+    design, n = model.layout.design, int(model.counts.sum())
+    latent = model.layout.latents_per_row > 0
     if model.copies is not None:
         if log_likelihood:
             raise GmcjaxError(
@@ -231,12 +231,16 @@ def fit_frugal(
     if log_likelihood:
         remedy = "Use fewer draws, or log_likelihood=False."
         check_memory(8 * n * draws * chains, "The pointwise log likelihoods", remedy)
-    coefs, stats = posterior.sample(
+    if log_likelihood is None:
+        nodes = likelihood.node_count(unroll(design), fine=False) if latent else 1
+        log_likelihood = draws * chains * n * max(1, nodes / 5) <= MOST_POINTWISE
+    coefs, stats, by_row = posterior.sample(
         posterior.Target(model, start, spread),
         Tuning(warmup, accept),
         draws=draws,
         chains=chains,
         seed=seed,
+        pointwise=log_likelihood and not latent,
         progress=progress,
     )
 
@@ -250,10 +254,11 @@ def fit_frugal(
         {f"{name}_term": [terms[name][k] for k in kept] for name, kept in free.items()},
     )
     groups = {"posterior": estimated, "sample_stats": Draws(stats)}
-    cost = draws * chains * max(n, distinct * likelihood.node_count(unroll(design), fine) / 5)
-    if log_likelihood or (log_likelihood is None and cost <= MOST_POINTWISE):
+    if log_likelihood and latent:  # The chains saw the rows only given their latent scores.
         flat = {name: c.reshape(draws * chains, -1) for name, c in coefs.items()}
-        by_row = likelihood.pointwise(unroll(design), flat, values, fine).reshape(chains, draws, n)
+        by_row = likelihood.pointwise(unroll(design), flat, values, fine=False)
+        by_row = by_row.reshape(chains, draws, n)
+    if by_row is not None:
         groups["log_likelihood"] = Draws({"joint": by_row}, {"joint": ["row"]})
     fit = FrugalFit(design, coefs, groups, seed)
     if not (verdict := fit.diagnose()).ok:

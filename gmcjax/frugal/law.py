@@ -20,6 +20,7 @@ from gmcjax.spec.order import member_order
 
 Named = Mapping[str, Float[Any, "*#row"]]  # NumPy or JAX arrays, by name.
 UNSEEN, DROPPED = "~unseen", "~dropped"  # After a column's name, its masks. No name has a tilde.
+REPEATS = "~repeats"  # Likewise, its `sklar.Repeats`.
 
 
 def tie_values(ties: Iterable[Predictor], coefs: Named, values: Named) -> dict[Slot, Rows]:
@@ -32,7 +33,7 @@ def margin(variable: Variable, coefs: Named, values: Named) -> sklar.Margin:
     """Return a variable's stated law, given its parents' values."""
     assert variable.family is not None
     params = {p.key: p.value(coefs, values, jnp) for p in variable.predictors}
-    return sklar.Margin(variable.family, params)
+    return sklar.Margin(variable.family, params, values.get(variable.name + REPEATS))
 
 
 def draws_jointly(design: Design) -> bool:

@@ -1,6 +1,7 @@
 """The log likelihood of observed rows, in pieces that fit in memory."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,6 +10,7 @@ from jaxtyping import Float
 
 from gmcjax.distributions.copulas import boxes
 from gmcjax.distributions.copulas.written import Written
+from gmcjax.distributions.sklar import Repeats
 from gmcjax.errors import SpecError, TableError
 from gmcjax.frugal import faults, gaps, law
 from gmcjax.frugal.covariates import refuse_given_members
@@ -22,6 +24,7 @@ from gmcjax.spec.visits import unroll
 
 MOST_CELLS = 2**17  # Rows times quadrature nodes, in one call.
 DRAWS_AT_ONCE = 100
+ROWS_PER_KIND = 16
 
 
 def check_likelihood(design: Design) -> None:
@@ -57,6 +60,20 @@ def distinct_rows(values: Columns) -> tuple[dict[str, np.ndarray], np.ndarray]:
             padded = (np.resize(row, size) for row in rows)
             return dict(zip(values, padded, strict=True)), places.ravel()
     return dict(values), np.arange(n)
+
+
+def with_repeats(design: Design, rows: Columns) -> dict[str, Any]:
+    """Add the `Repeats` of each discrete member that takes few values together with its parents.
+
+    Their number follows from the rows' alone, so tables of one size share compiled code.
+    """
+    result: dict[str, Any] = dict(rows)
+    for name in law.discrete_members(design):
+        table = np.stack([rows[key] for key in (name, *sorted(design[name].parents))])
+        _, picks, places = np.unique(table, axis=1, return_index=True, return_inverse=True)
+        if len(picks) <= (size := table.shape[1] // ROWS_PER_KIND):
+            result[name + law.REPEATS] = Repeats(np.resize(picks, size), places.ravel())
+    return result
 
 
 @quick_jit

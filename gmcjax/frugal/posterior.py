@@ -22,7 +22,7 @@ from gmcjax.parallel import WorkerPool
 from gmcjax.spec.design import Design, Stated
 from gmcjax.spec.visits import columns, unroll
 
-LATENT, GAPS = "latent_scores", "gap_scores"
+LATENT, GAPS, JOINT = "latent_scores", "gap_scores", "joint"
 _log_likelihood = jax.jit(law.log_likelihood)
 _with_gaps = jax.jit(gaps.log_likelihood)
 
@@ -64,7 +64,7 @@ class Model(NamedTuple):
             rows = jnp.where(self.counts > 0, self.counts * rows, 0.0)
         else:
             rows = rows[self.places]
-        add_factor(sample, "joint", rows)
+        add_factor(sample, JOINT, rows)
         return coefs
 
 
@@ -99,6 +99,7 @@ def build(
     else:
         rows, places, distinct = values, np.arange(n), n
     counts = np.bincount(places, minlength=distinct).astype(float)
+    rows = likelihood.with_repeats(written, rows)
     return Model(Layout(design, axes), prior, rows, counts, places), values, start, spread
 
 
@@ -166,8 +167,8 @@ class Target(NamedTuple):
     spread: Matrix
 
 
-def _evaluate(target: Target, position: Array) -> tuple[Array, dict[str, Array]]:
-    """Return the model's potential energy at a position, and its coefficients there.
+def _evaluate(target: Target, position: Array) -> tuple[Array, nuts.Record]:
+    """Return the potential energy at a position, with the coefficients and the rows' terms there.
 
     NumPyro's handlers would do this on one global stack, which the chains' threads cannot share.
     """
@@ -175,7 +176,7 @@ def _evaluate(target: Target, position: Array) -> tuple[Array, dict[str, Array]]
     sites = (unknown.site for unknown in target.model.prior.unknowns)
     free = dict(zip(sites, target.origin + target.spread @ position[:size], strict=True))
     end = size + target.model.layout.gap_scores
-    free[GAPS], free[LATENT], terms = position[size:end], position[end:], []
+    free[GAPS], free[LATENT], terms = position[size:end], position[end:], {}
 
     def sample(
         name: str, fn: Distribution, obs: Array | None = None, infer: object = None
@@ -183,18 +184,20 @@ def _evaluate(target: Target, position: Array) -> tuple[Array, dict[str, Array]]
         if obs is None:
             u, onto = free[name].reshape(fn.shape()), biject_to(fn.support)
             obs = onto(u)
-            terms.append(jnp.sum(onto.log_abs_det_jacobian(u, obs)))
-        terms.append(jnp.sum(fn.log_prob(obs)))
+            terms[name] = fn.log_prob(obs) + onto.log_abs_det_jacobian(u, obs)
+        else:
+            terms[name] = fn.log_prob(obs)
         return obs
 
     coefs = target.model(sample)
-    return -jnp.stack(terms).sum(), coefs
+    return -sum(map(jnp.sum, terms.values()), jnp.zeros(())), {"coefs": coefs, JOINT: terms[JOINT]}
 
 
-_POSTERIOR: nuts.Posterior[Target] = nuts.Posterior(
-    lambda target, position: _evaluate(target, position)[0],
-    lambda target, position: _evaluate(target, position)[1],
-)
+def _without_rows(target: Target, position: Array) -> tuple[Array, nuts.Record]:
+    potential, record = _evaluate(target, position)
+    return potential, record | {JOINT: None}
+
+
 _NO_START = (
     "with every parameter constant, some row is impossible or some parameter is out of bounds. "
     "Check the bounds and counts that the spec holds fixed, and use links such as 'exp' and 'tanh' "
@@ -209,9 +212,13 @@ def sample(
     draws: int,
     chains: int,
     seed: int,
+    pointwise: bool,
     progress: bool | None,
-) -> tuple[nuts.Named, nuts.Named]:
-    """Return the coefficients and the sampler's statistics, with axes (chain, draw, ...)."""
+) -> tuple[nuts.Named, nuts.Named, Float[np.ndarray, "chain draw row"] | None]:
+    """Return the coefficients and the sampler's statistics, with axes (chain, draw, ...).
+
+    With `pointwise`, each row's log likelihood follows, given any latent scores.
+    """
     model, size = target.model._replace(places=None), len(target.origin)
     latents = model.layout.latents_per_row * len(model.counts) + model.layout.gap_scores
     starts = np.array(
@@ -219,9 +226,13 @@ def sample(
     )
     # Twice the posterior's spread, so that R-hat can tell whether the chains have met.
     starts[:, :size] *= 2
+    posterior = nuts.Posterior(_evaluate if pointwise else _without_rows, tuning=tuning)
     with jax.enable_x64(True), WorkerPool("Fitting", "steps", progress) as workers:
         rough = jax.device_put(target._replace(model=model))
-        found = laplace.approximate(_POSTERIOR, rough, size, held=latents, refusal=_NO_START)
+        found = laplace.approximate(posterior, rough, size, held=latents, refusal=_NO_START)
         origin = target.origin + target.spread @ found.mode
         whitened = Target(rough.model, origin, target.spread @ found.spread)
-        return nuts.sample(_POSTERIOR, whitened, starts, tuning, draws, seed, workers)
+        record, stats = nuts.sample(posterior, whitened, starts, draws, seed, workers)
+    if (rows := record[JOINT]) is not None and len(model.counts) < target.model.counts.sum():
+        rows = (rows / np.maximum(model.counts, 1))[..., target.model.places]
+    return record["coefs"], stats, rows

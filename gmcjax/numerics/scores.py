@@ -11,6 +11,7 @@ from jaxtyping import Float
 from scipy import special
 
 from gmcjax.numerics.interpreter import with_numpy
+from gmcjax.numerics.rowwise import rowwise
 
 Rows = Float[Array, "*#row"]
 FAR = 1e8  # The score of probability 1. Infinity would put NaN into gradients.
@@ -147,14 +148,29 @@ def score_from_log_exponential(log_e: Rows) -> Rows:
     return jnp.where(far, 1, -1) * score_from_log_cdf(jnp.where(far, log_e, -e))
 
 
+def _mirrored(low: Rows, high: Rows) -> tuple[Rows, Rows, Rows]:
+    """Return a sign, and the interval mirrored by it into the lower tail, which keeps precision."""
+    sign = jnp.where(low + high > 0, -1, 1)
+    return sign, jnp.where(sign > 0, low, -high), jnp.where(sign > 0, high, -low)
+
+
+@rowwise
+def normal_log_mass(low: Rows, high: Rows) -> Rows:
+    """Return log P(low < Z <= high)."""
+    return _log_difference(*normal_log_cdf(jnp.stack(_mirrored(low, high)[1:])))
+
+
+def _log_difference(below: Rows, upto: Rows) -> Rows:
+    return upto + log1mexp(jnp.minimum(below - upto, 0.0))
+
+
 def normal_interval(low: Rows, high: Rows, noise: Rows) -> tuple[Rows, Rows]:
     """Return log P(low < Z <= high), and the point of the interval whose score in it is `noise`."""
-    sign = jnp.where(low + high > 0, -1, 1)  # Mirror into the lower tail, which keeps precision.
-    low, high = jnp.where(sign > 0, low, -high), jnp.where(sign > 0, high, -low)
+    sign, low, high = _mirrored(low, high)
     # Stacked, each group compiles as one function.
     below, upto, above = normal_log_cdf(jnp.stack([low, high, -high]))
     left, right = normal_log_cdf(jnp.stack([noise, -noise]))
     left, right = jnp.where(sign > 0, left, right), jnp.where(sign > 0, right, left)
-    log_mass = upto + log1mexp(jnp.minimum(below - upto, 0.0))
+    log_mass = _log_difference(below, upto)
     lower, upper = jnp.logaddexp(below, log_mass + left), jnp.logaddexp(above, log_mass + right)
     return log_mass, sign * score_from_tails(Tails(lower, upper))

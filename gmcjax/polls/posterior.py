@@ -124,9 +124,9 @@ def _excess(target: Target, position: Array) -> Array:
     return (boxes.log_likelihood(p, kappa) - boxes.rough.log_likelihood(p, kappa)).sum()
 
 
-def _posterior(model: Model) -> nuts.Posterior[Target]:
+def _posterior(model: Model, tuning: nuts.Tuning) -> nuts.Posterior[Target]:
     rough = any(isinstance(term, Boxes) for term in model.terms)
-    return nuts.Posterior(potential, record, _excess if rough else None)
+    return nuts.Posterior(potential, record, _excess if rough else None, tuning)
 
 
 def sample(
@@ -143,11 +143,11 @@ def sample(
     starts = np.random.default_rng(seed).uniform(-2, 2, (shape[0], model.plan.size))
     tuning = nuts.Tuning(warmup, accept, adapt_mass=False)
     with jax.enable_x64(True), WorkerPool("Pooling", "steps", progress) as workers:
-        target = whiten(model, guess)
-        return nuts.sample(_posterior(model), target, starts, tuning, shape[1], seed, workers)
+        target = whiten(model, guess, tuning)
+        return nuts.sample(_posterior(model, tuning), target, starts, shape[1], seed, workers)
 
 
-def whiten(model: Model, guess: Float[np.ndarray, " party"]) -> Target:
+def whiten(model: Model, guess: Float[np.ndarray, " party"], tuning: nuts.Tuning) -> Target:
     """Return the target whitened by a normal approximation at the mode, for a fixed s."""
     plan, free, count = model.plan, model.plan.parties - 1, model.plan.effects
     s, log_tau = min(model.house_scale, 0.3), np.log(0.02 if plan.kappa == "extra" else 0.3)
@@ -164,7 +164,7 @@ def whiten(model: Model, guess: Float[np.ndarray, " party"]) -> Target:
     )
     held = int(plan.houses > 1)  # The last coordinate is then log s.
     found = laplace.approximate(
-        _posterior(model),
+        _posterior(model, tuning),
         jax.device_put(Target(model, start)),
         plan.size - held,
         held=held,

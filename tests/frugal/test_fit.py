@@ -10,9 +10,11 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from numpyro.infer.util import log_density
 from scipy import special, stats
 
 import gmcjax as gx
+from gmcjax.numerics.compiling import quick_jit
 from tests.frugal.specs import assert_chain_mean, assert_mean, shipped
 
 TRUTH = shipped("confounded")
@@ -118,6 +120,45 @@ def test_two_binary_members_with_a_chosen_prior():
         agree = 0.5 + np.arcsin(rho) / np.pi  # Sheppard's formula.
         exact = 2 * alike * np.log(agree) + 2 * unlike * np.log1p(-agree)
         assert_posterior(fit.groups["posterior"].values["copula_rho"][..., 0], rho, exact)
+        last = np.arcsin(fit.groups["posterior"].values["copula_rho"][-1, -1]) / np.pi
+        by_row = np.log(0.25 + np.where(cells[:, 0] == cells[:, 1], last, -last) / 2)
+        np.testing.assert_allclose(
+            fit.groups["log_likelihood"].values["joint"][-1, -1], by_row, 1e-3
+        )
+
+
+def test_a_count_whose_rows_repeat_has_its_likelihood_and_gradient():
+    rng = np.random.default_rng(0)
+    x, z = rng.integers(0, 2, 480), rng.normal(size=480)
+    y = rng.poisson(np.exp(0.5 + x / 2))
+    spec = {
+        "X": {"dist": "Bernoulli"},
+        "Z": {"dist": "Normal"},
+        "Y": {"dist": "Poisson", "formula": {"rate": "~ X"}, "link": {"rate": "exp"}},
+        "copula": {"class": "student_t", "vars": ["Z", "Y"]},
+    }
+    fixed = {"X_probs": 0.5, "Z_loc": 0.0, "Z_scale": 1.0, "copula_rho": 0.4}
+    model = gx.CopulaModel(spec).posterior_model(pd.DataFrame({"X": x, "Z": z, "Y": y}), fixed)
+
+    def found(at):
+        sites = dict(
+            zip(["Y_rate[Intercept]", "Y_rate[X]", "copula_df[Intercept]"], at, strict=True)
+        )
+        joint = log_density(model, (), {}, sites)[1]["joint"]
+        return joint["fn"].log_prob(joint["value"]).sum()
+
+    def exact(at):
+        df, first = at[2], stats.t.ppf(special.ndtr(z), at[2])
+        ends = stats.t.ppf(stats.poisson.cdf([y - 1, y], np.exp(at[0] + at[1] * x)), df)
+        given = stats.t(df + 1, 0.4 * first, np.sqrt((df + first**2) * 0.84 / (df + 1)))
+        return np.log(np.diff(given.cdf(ends), axis=0) * stats.norm.pdf(z) / 2).sum()
+
+    at = np.array([0.4, 0.6, 4.5])
+    with jax.enable_x64(True):
+        value, gradient = jax.device_get(quick_jit(jax.value_and_grad(found), brief=True)(at))
+    slopes = [(exact(at + step) - exact(at - step)) / 2e-4 for step in 1e-4 * np.eye(3)]
+    np.testing.assert_allclose(value, exact(at), rtol=1e-10)
+    np.testing.assert_allclose(gradient, slopes, rtol=1e-5)
 
 
 def test_a_short_fit_warns_and_one_with_a_function_is_saved_without_it(tmp_path):

@@ -10,6 +10,7 @@ from scipy.special import softmax
 import gmcjax as gx
 from gmcjax.distributions import nearest_positive_definite, share_covariance
 from gmcjax.inference.diagnostics import bulk_ess
+from gmcjax.inference.nuts import Tuning
 from gmcjax.polls import checks, frames, likelihoods, posterior
 from gmcjax.polls.polls import complete_shares
 from tests.oracles import assert_follows, assert_normal
@@ -131,7 +132,8 @@ def test_the_target_of_compositions_is_their_posterior_with_its_jacobian():
     polls = frames.read(pd.DataFrame(rows), None, house=None).polls
     plan, terms = posterior.Plan(3, 1, "concentration"), likelihoods.build(polls, "dirichlet")
     with jax.enable_x64(True):
-        target = posterior.whiten(posterior.Model(plan, terms, np.ones(3), 0.1, 1e9), rows.mean(0))
+        model = posterior.Model(plan, terms, np.ones(3), 0.1, 1e9)
+        target = posterior.whiten(model, rows.mean(0), Tuning(adapt_mass=False))
         record, potential, gaps = jax.jit(posterior.record), jax.jit(posterior.potential), []
 
         def named(position):

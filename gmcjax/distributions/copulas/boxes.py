@@ -12,7 +12,7 @@ from jaxtyping import Float
 from scipy.special import logsumexp, ndtri
 
 from gmcjax.distributions.copulas.base import Copula, Params
-from gmcjax.numerics.scores import FAR, Rows, normal_interval
+from gmcjax.numerics.scores import FAR, Rows, normal_interval, normal_log_mass
 
 Ends = Float[Array, "2 *#row"]
 Nodes = tuple[Float[Array, "axis node *#row"], Float[Array, "node *#row"]]
@@ -77,15 +77,13 @@ def log_likelihood(
         bounds = intervals[member]
         if state is not None:
             bounds = conditional(copula, state, member, bounds[:, None], params)
-        last = member == order[-1]
-        mass, noise = normal_interval(
-            bounds[0], bounds[1], jnp.asarray(0.0 if last else next(rules))
-        )
+        if member == order[-1]:
+            log_mass += normal_log_mass(bounds[0], bounds[1])
+            break
+        mass, noise = normal_interval(bounds[0], bounds[1], jnp.asarray(next(rules)))
         log_mass += mass
         # An interval of no mass has no inside. Any stand-in does: the row is impossible anyway.
         noise = jnp.where(jnp.abs(noise) < FAR / 2, noise, 0.0)
-        if last:
-            break
         if state is None:
             state = copula.begin(member, noise, params)
         else:
