@@ -94,6 +94,18 @@ def test_scipys_functions_agree_with_ours_far_into_the_tails():
     assert_agree(function, z, shapes[:, None], shapes[1:-1], rtol=1e-8, atol=1e-8)
 
 
+@pytest.mark.parametrize("jitter", [0, 1], ids=["repeated", "all distinct"])
+def test_tails_at_counts(jitter):
+    rng = np.random.default_rng(3)
+    k = rng.choice([1, 2, 5, 19], 400).astype(float)
+    rest = 20 - k + jitter * rng.random(400)
+    lower, upper = interpreted(incomplete.beta_tails)(special.logit(0.3), rest, k)
+    np.testing.assert_allclose(np.exp(lower), special.betainc(rest, k, 0.3), rtol=1e-12)
+    np.testing.assert_allclose(np.exp(upper), special.betaincc(rest, k, 0.3), rtol=1e-12)
+    lower, _ = interpreted(incomplete.gamma_tails)(np.log(4.0), rest)
+    np.testing.assert_allclose(np.exp(lower), special.gammainc(rest, 4.0), rtol=1e-12)
+
+
 def test_a_kept_table_follows_its_parameters_and_its_range():
     rng = np.random.default_rng(2)
     gamma = interpreted(quantiles.log_gamma_from_score)
