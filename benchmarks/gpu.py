@@ -17,6 +17,7 @@ import gmcjax as gx
 from benchmarks.scale import mixed_table, seconds_per_sweep
 from benchmarks.timing import ROOT, markdown, timed
 
+COMPILED_ROWS = 5_000_000  # Shorter simulations run in NumPy, whatever the device.
 LEVEL = 1e-4  # For each check, over all of its quantities.
 
 
@@ -71,20 +72,24 @@ def checks(devices: list[Any]) -> Iterator[tuple[str, float]]:
     fit = gx.fit_gmc(table, seed=0, sweeps=200, devices=devices[0])
     yield "New rows", same_fills(fit, pd.concat([table] * 10, ignore_index=True), devices)
     model = gx.CopulaModel.from_file(ROOT / "models" / "mixed_margins.toml")
-    yield "Exact simulation", same_rows(lambda seed: model.simulate(200_000, seed=seed), devices)
+    yield (
+        "Exact simulation",
+        same_rows(lambda seed: model.simulate(COMPILED_ROWS, seed=seed)[:200_000], devices),
+    )
 
 
 def speeds(device: Any, rows: int) -> list[str]:
     model = gx.CopulaModel.from_file(ROOT / "models" / "mixed_margins.toml")
     with jax.default_device(device):
-        seconds = [timed(lambda: model.simulate(rows, seed=0))[1].wall for _ in range(2)][-1]
+        model.simulate(COMPILED_ROWS, seed=0)
+        seconds = timed(lambda: model.simulate(COMPILED_ROWS, seed=0))[1].wall
     sweeps = 1 / seconds_per_sweep(mixed_table(rows), device, chains=4)
-    return [device.device_kind, f"{sweeps:,.2f}", f"{rows / seconds:,.0f}"]
+    return [device.device_kind, f"{sweeps:,.2f}", f"{COMPILED_ROWS / seconds:,.0f}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=10**6, help="for the timings")
+    parser.add_argument("--rows", type=int, default=10**6, help="for timing the sweeps")
     parser.add_argument("--platform", default="gpu", help="'cpu' rehearses the command")
     arguments = parser.parse_args()
     try:

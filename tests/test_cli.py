@@ -276,13 +276,28 @@ def test_an_interrupted_write_leaves_the_old_file(run, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems place the cache otherwise.")
+def compiling_command(folder):
+    """Return the quickest command that compiles: a long simulation of a vine."""
+    normal, pairs = (
+        {"dist": "Normal", "loc": 0, "scale": 1},
+        {"A,B": {"class": "gaussian", "rho": 0.5}},
+    )
+    spec = {
+        "A": normal,
+        "B": normal,
+        "copula": {"class": "vine", "vars": ["A", "B"], "pairs": pairs},
+    }
+    (path := folder / "vine.json").write_text(json.dumps(spec))
+    return [sys.executable, "-m", "gmcjax", "simulate", path, "-n", "140000", "--seed", "0"]
+
+
 def test_the_program_caches_compiled_code_in_the_users_folder_and_mends_it(tmp_path):
     environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_COMPILATION")}
     environment |= {"XDG_CACHE_HOME": str(tmp_path)}
     environment |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-    command = [sys.executable, "-m", "gmcjax", "simulate", SPEC, "-n", "3", "--seed", "0"]
+    command = compiling_command(tmp_path)
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
-    assert (len(done.stdout.splitlines()), done.stderr) == (4, "")
+    assert (len(done.stdout.splitlines()), done.stderr) == (140_001, "")
     # JAX records the times of use only when the cache has a size cap.
     times = list(tmp_path.glob("gmcjax/jax/*-atime"))
     assert times
@@ -315,7 +330,7 @@ def test_a_cache_folder_of_the_users_choice_is_not_capped(tmp_path):
     environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_COMPILATION")}
     environment |= {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
     environment |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-    command = [sys.executable, "-m", "gmcjax", "simulate", SPEC, "-n", "3", "--seed", "0"]
+    command = compiling_command(tmp_path)
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     assert done.stderr == ""
     assert len(list(tmp_path.glob("*-cache"))) > 1
