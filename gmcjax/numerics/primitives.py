@@ -52,6 +52,8 @@ def in_numpy(step: JaxprEqn) -> Operation:
             return lambda x: x ** params["y"]
         case "dot_general" if not params["dimension_numbers"][1][0]:
             return partial(np.tensordot, axes=params["dimension_numbers"][0])
+        case "polynomial":
+            return partial(_polynomial, result.shape)
         case "select_n":
             return _select
         case "convert_element_type":
@@ -103,6 +105,14 @@ def _rearranging(name: str, params: dict[str, Any], result: Any) -> Operation | 
 def _in_jax(step: JaxprEqn, *arguments: np.ndarray) -> object:
     found = step.primitive.bind(*arguments, **step.params)
     return [*map(np.asarray, found)] if step.primitive.multiple_results else np.asarray(found)
+
+
+def _polynomial(shape: tuple[int, ...], x: np.ndarray, *coefficients: np.ndarray) -> np.ndarray:
+    total = np.full(shape, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total *= x
+        total += coefficient
+    return total
 
 
 def _select(which: np.ndarray, *cases: np.ndarray) -> np.ndarray:

@@ -35,6 +35,7 @@ def test_arithmetic_agrees_also_outside_its_domains():
         chosen = [jnp.where(x < y, x, 1 / y), jnp.where(x < 0, 1, -1), jnp.where(x > 9e9, 0.0, y)]
         counts = [whole // 3, whole % 3, lax.div(whole, 2), lax.select_n(whole % 3, *[whole] * 3)]
         others = [jax.nn.sigmoid(x), lax.round(x), lax.clamp(-1.0, x, 1.0), (x > 0) & ~(y > 0)]
+        others.append(jnp.polyval(np.array([2.0, 0.5, 3.0]), x[:3000]))
         return unary, binary, chosen, counts, others, elementary.log1p(elementary.exp(x[:3000]))
 
     assert_agree(function, x, atol=1e-15)
