@@ -3,9 +3,9 @@
 JAX's own underflow in the tails, and its beta function has no gradient in the shapes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,12 @@ from jax.custom_derivatives import SymbolicZero
 from jax.nn import log_sigmoid
 from jax.scipy.special import gammaln
 
-from gmcjax.numerics import by_scipy
+from gmcjax.numerics import by_scipy, gamma_ratio
 from gmcjax.numerics.interpreter import with_numpy
 from gmcjax.numerics.scores import Rows, Tails, both_tails
 
-MOST_STEPS = 3000  # Enough for shapes up to about 1e9. Beyond it the answer is NaN.
-Numerators = Callable[..., tuple[Rows, Rows]]
+LARGEST_SHAPE = 1e9  # Beyond it the answer is NaN, except far out in a tail.
+MOST_STEPS = 3000  # Enough for about that shape.
 Convergent = tuple[Rows, Rows, Rows]  # The value, and the numerator and denominator before it.
 Carry = tuple[Rows, Rows, Convergent, list[Convergent]]
 
@@ -40,10 +40,10 @@ def beta_log_density(logit_x: Rows, a: Rows, b: Rows) -> Rows:
 
 @with_numpy(by_scipy.gamma_tails, Tails)
 def gamma_tails(log_x: Rows, a: Rows) -> Tails:
-    x = jnp.exp(log_x)
-    lower = x < a + 1
-    fraction = _log_fraction(_GAMMA, *jnp.broadcast_arrays(log_x, a))
-    tail = gamma_log_density(log_x, a) - jnp.where(lower, jnp.log(a), log_x) + fraction
+    lower = gamma_ratio.is_lower(log_x, a)
+    tail = gamma_log_density(log_x, a) + gamma_ratio.log_ratio(log_x, a)
+    # The density's terms cancel, and those of a huge shape leave too few digits.
+    tail = jnp.where(a <= LARGEST_SHAPE * jnp.maximum(-tail, 1), tail, jnp.nan)
     return both_tails(jnp.minimum(tail, 0.0), lower)
 
 
@@ -51,22 +51,13 @@ def gamma_tails(log_x: Rows, a: Rows) -> Tails:
 def beta_tails(logit_x: Rows, a: Rows, b: Rows) -> Tails:
     lower = logit_x < jnp.log((a + 1) / (b + 1))
     shapes = jnp.where(lower, a, b), jnp.where(lower, b, a)
-    fraction = _log_fraction(_BETA, jnp.where(lower, logit_x, -logit_x), *shapes)
+    fraction = _log_fraction(jnp.where(lower, logit_x, -logit_x), *shapes)
     tail = beta_log_density(logit_x, a, b) - jnp.where(lower, jnp.log(a), jnp.log(b)) + fraction
     return both_tails(jnp.minimum(tail, 0.0), lower)
 
 
-def _gamma_numerators(m: Rows, x: Rows, a: Rows) -> tuple[Rows, Rows]:
-    lower = x < a + 1
-    middle = a + 2 * m + 1
-    shared = jnp.where(lower, x, 1.0) / jnp.where(lower, (a + 2 * m) * middle * (middle + 1), x)
-    return (
-        shared * jnp.where(lower, -(a + m) * (middle + 1), m + 1 - a),
-        shared * (m + 1) * jnp.where(lower, a + 2 * m, 1.0),
-    )
-
-
-def _beta_numerators(m: Rows, x: Rows, a: Rows, b: Rows) -> tuple[Rows, Rows]:
+def _numerators(m: Rows, x: Rows, a: Rows, b: Rows) -> tuple[Rows, Rows]:
+    """Return the fraction's d[2m + 1] and d[2m + 2]."""
     middle = a + 2 * m + 1
     shared = x / ((a + 2 * m) * middle * (middle + 1))
     return (
@@ -75,52 +66,26 @@ def _beta_numerators(m: Rows, x: Rows, a: Rows, b: Rows) -> tuple[Rows, Rows]:
     )
 
 
-def _gamma_slope(log_fraction: Rows, x: Rows, a: Rows) -> Rows:
-    change = jnp.expm1(-log_fraction)
-    return jnp.where(x < a + 1, a * change + x, 1 - a - x * change)
+@jax.custom_jvp
+def _log_fraction(logit_x: Rows, a: Rows, b: Rows) -> Rows:
+    """Return the log of the beta function's continued fraction, 1/(1 + d1/(1 + d2/...))."""
+    return _converge((jax.nn.sigmoid(logit_x), a, b), ())[0]
 
 
-def _beta_slope(log_fraction: Rows, x: Rows, a: Rows, b: Rows) -> Rows:
-    return a * jnp.expm1(-log_fraction) + (a + b) * x
-
-
-class _Fraction(NamedTuple):
-    """1/(1 + d1/(1 + d2/...)) at x = link(y). `numerators(m, x, *shapes)` is d[2m+1], d[2m+2].
-
-    `slope` is the derivative of its log in y, which follows from the density and needs no loop.
-    """
-
-    link: Callable[[Rows], Rows]
-    numerators: Numerators
-    slope: Callable[..., Rows]
-
-
-_GAMMA = _Fraction(jnp.exp, _gamma_numerators, _gamma_slope)
-_BETA = _Fraction(jax.nn.sigmoid, _beta_numerators, _beta_slope)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _log_fraction(fraction: _Fraction, y: Rows, *shapes: Rows) -> Rows:
-    return _converge(fraction.numerators, (fraction.link(y), *shapes), ())[0]
-
-
-def _log_fraction_jvp(
-    fraction: _Fraction, primals: Sequence[Rows], changes: Sequence[Any]
-) -> tuple[Rows, Rows]:
-    params = (fraction.link(primals[0]), *primals[1:])
+def _log_fraction_jvp(primals: Sequence[Rows], changes: Sequence[Any]) -> tuple[Rows, Rows]:
+    x, a, b = params = (jax.nn.sigmoid(primals[0]), *primals[1:])
     moving = [i for i, change in enumerate(changes) if not isinstance(change, SymbolicZero)]
     shapes = [i for i in moving if i]
-    value, slopes = _converge(fraction.numerators, params, shapes)
-    by_input = {0: fraction.slope(value, *params), **dict(zip(shapes, slopes, strict=True))}
+    value, slopes = _converge(params, shapes)
+    # The slope in the logit follows from the density, and needs no loop.
+    by_input = {0: a * jnp.expm1(-value) + (a + b) * x, **dict(zip(shapes, slopes, strict=True))}
     return value, sum((by_input[i] * changes[i] for i in moving), jnp.zeros_like(value))
 
 
 _log_fraction.defjvp(_log_fraction_jvp, symbolic_zeros=True)
 
 
-def _converge(
-    numerators: Numerators, params: tuple[Rows, ...], moving: Sequence[int]
-) -> tuple[Rows, list[Rows]]:
+def _converge(params: tuple[Rows, ...], moving: Sequence[int]) -> tuple[Rows, list[Rows]]:
     """Run Wallis's recurrence, and beside it its derivative in each of the `moving` parameters.
 
     The derivatives have their own stopping test: at a whole shape the fraction ends early, and
@@ -132,7 +97,7 @@ def _converge(
 
     def advance(m: Rows, state: Convergent, params: tuple[Rows, ...]) -> Convergent:
         value, top, bottom = state
-        odd, even = numerators(m, *params)
+        odd, even = _numerators(m, *params)
         top, bottom = value + odd * top, 1 + odd * bottom
         shrink = 1 / (bottom + even)
         return (top + even * value) * shrink, top * shrink, bottom * shrink

@@ -11,13 +11,15 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.polynomial import chebyshev
 from scipy import special
 
 from gmcjax.numerics import surface
 from gmcjax.numerics.rowwise import rowwise
 from gmcjax.numerics.scores import FAR, LOG_ROOT_TWO_PI, Rows
-from gmcjax.numerics.surface import NODES, TERMS, Grid
+from gmcjax.numerics.surface import Grid
 
+_NODES = chebyshev.chebpts1(40)
 # The square's axes crowd where the surfaces bend. These values need the fewest terms.
 _KNEE, _DEEPEST = 12.0, 1800.0
 _FEW, _MANY = 1e-3, 3.0
@@ -74,8 +76,8 @@ def _along_df(df: Rows) -> Rows:
 
 def _nodes() -> tuple[Grid, Grid]:
     """Return the df and the depth at the square's nodes."""
-    share = (_FEW / _MANY) ** ((1 - NODES) / 2)
-    depth = _KNEE * ((1 - _SPAN * (NODES + 1) / 2) ** -2 - 1)
+    share = (_FEW / _MANY) ** ((1 - _NODES) / 2)
+    depth = _KNEE * ((1 - _SPAN * (_NODES + 1) / 2) ** -2 - 1)
     return ((share * _MANY - _FEW) / (1 - share))[:, None], depth[None]
 
 
@@ -103,11 +105,11 @@ def _square(df: Grid, depth: Grid) -> Grid:
 def _to_score() -> Grid:
     df, depth = _nodes()
     log_ratio = np.log(_square(df, depth) / depth * (1 + _SHIFT / df)) / 2
-    return surface.interpolate(np.tile(NODES, (TERMS, 1)), log_ratio)
+    return surface.interpolate(_NODES[None], log_ratio)
 
 
 def _at_peak() -> Grid:
-    return _to_score() @ (-1.0) ** np.arange(TERMS)[:, None]
+    return _to_score() @ (-1.0) ** np.arange(len(_NODES))[:, None]
 
 
 @cache

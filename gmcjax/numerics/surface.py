@@ -13,16 +13,16 @@ from numpy.polynomial import chebyshev, polynomial
 from gmcjax.numerics.compiling import barrier
 from gmcjax.numerics.scores import Rows
 
-TERMS = 40
-NODES = chebyshev.chebpts1(TERMS)
+FLOAT32_TERMS = 20  # The rest would only add rounding.
 Grid = Float[np.ndarray, "u x"]
 Series = Callable[[], Grid]  # Chebyshev coefficients, which are computed only when first needed.
 
 
 def interpolate(x: Grid, values: Grid) -> Grid:
-    """Return the series through `values`, whose rows are at u = `NODES`. Each row's x is near."""
+    """Return the series through `values`, at Chebyshev's nodes in u and at or near them in x."""
+    nodes = chebyshev.chebpts1(len(values))
     across = np.linalg.solve(chebyshev.chebvander(x, x.shape[1] - 1), values[..., None])[..., 0]
-    return np.linalg.solve(chebyshev.chebvander(NODES, TERMS - 1), across)
+    return np.linalg.solve(chebyshev.chebvander(nodes, len(nodes) - 1), across)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -42,7 +42,7 @@ def _height_jvp(
 @cache
 def _table(series: Series, dtype: np.dtype) -> Float[np.ndarray, "order power 3"]:
     """Return the value's and both slopes' coefficients: of Chebyshev's in u, and powers of x."""
-    terms = TERMS if dtype == np.float64 else TERMS // 2  # The rest would only add rounding.
+    terms = None if dtype == np.float64 else FLOAT32_TERMS
     value = series()[:terms, :terms]
     powers = np.zeros_like(value)
     for row, own in zip(powers, map(chebyshev.cheb2poly, value), strict=True):
@@ -58,12 +58,13 @@ def _sum(table: Float[Array, "order power part"], u: Rows, x: Rows) -> Float[Arr
     shape = jnp.broadcast_shapes(u.shape, x.shape)
 
     def along_x(powers: Float[Array, "power part"]) -> Float[Array, "part *row"]:
-        return jnp.polyval(powers.reshape(powers.shape + (1,) * len(shape)), x, unroll=TERMS)
+        return jnp.polyval(powers.reshape(powers.shape + (1,) * len(shape)), x, unroll=len(powers))
 
     if u.size == 1:
         weights = jnp.cos(np.arange(len(table), dtype=x.dtype) * jnp.arccos(u.reshape(())))
         return barrier(along_x(jnp.tensordot(weights, table, 1, precision="highest")))
 
+    # A loop, so that the rows need no memory for polynomials of their own.
     def clenshaw(later: tuple[Array, Array], powers: Array) -> tuple[tuple[Array, Array], None]:
         return (along_x(powers) + 2 * u * later[0] - later[1], later[0]), None
 

@@ -1,0 +1,33 @@
+"""The gamma function's tails, against SciPy."""
+
+import jax
+import numpy as np
+import pytest
+from scipy import special
+
+from gmcjax.numerics.incomplete import gamma_tails
+
+SHAPES = np.geomspace(1e-5, 1e4, 28)
+tails = jax.jit(gamma_tails)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_every_shape_has_both_tails(shared):
+    a, steps = np.meshgrid(SHAPES, np.linspace(-30, 6, 145), indexing="ij")
+    log_x = np.log(a + 1) + steps / np.sqrt(a + 1)  # One of them is where the polynomials meet.
+    with jax.enable_x64(True):
+        if shared:
+            found = np.stack([tails(*row) for row in zip(log_x, SHAPES, strict=True)], 1)
+        else:
+            found = np.array(tails(log_x, a))
+    exact = np.stack([f(a, np.exp(log_x)) for f in (special.gammainc, special.gammaincc)])
+    # A small shape's upper tail is 1 less the lower, and a large one's density loses digits.
+    error = np.abs(np.exp(found - np.log(exact)) - 1)
+    assert (error < 1e-12 + 1e-14 * a + 3e-13 / a).all()
+
+
+def test_a_shape_too_large_for_its_digits_gives_no_number():
+    with jax.enable_x64(True):
+        lower = np.asarray(tails(np.log([1e13, 3.0]), np.full(2, 1e13)).lower)
+    assert np.isnan(lower[0])
+    np.testing.assert_allclose(lower[1], 1e13 * np.log(3) - special.gammaln(1e13 + 1))
