@@ -14,7 +14,7 @@ from gmcjax.errors import GmcjaxError, GmcjaxWarning
 from gmcjax.spec.learned import parse_learned
 from gmcjax.spec.sorts import states_margins
 from gmcjax.tables.io import reading
-from gmcjax.tables.io.formats import EXCEL, TEXT, input_format_of
+from gmcjax.tables.io.formats import EXCEL, input_format_of
 from gmcjax.tables.io.options import ReadOptions, Say
 
 
@@ -81,9 +81,10 @@ def read_for(
         for name, entry in entries.items()
     }
     labels = [name for name, entry in entries.items() if entry.kind in ("nominal", "ignore")]
-    options = replace(options, levels=levels, labels=labels, entries=entries)
-    table = reading.read_table(path, say, options)
     dated = [name for name, entry in entries.items() if entry.format]
-    if keep_text or (form := input_format_of(path)) not in (TEXT, EXCEL):
+    as_text = None if keep_text else dated
+    options = replace(options, levels=levels, labels=labels, entries=entries, as_text=as_text)
+    table = reading.read_table(path, say, options)
+    if keep_text or input_format_of(path) is not EXCEL:
         return table
-    return reading.with_numbers(table, dated + labels if form is EXCEL else dated)
+    return reading.with_numbers(table, dated + labels)

@@ -26,6 +26,7 @@ SHORT_NUMBER = r"-?(0|[1-9]\d{0,30})(\.\d{1,30})?([eE][-+]?\d{1,2})?"
 _GAP_MARKS = {"", ".", "..", "-", "--", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat"}
 _GAP_MARKS |= {"null", "\\n", "\N{EN DASH}", "\N{EM DASH}", "missing", "#null!"}
 _GAP_MARKS |= {f".{letter}" for letter in ascii_lowercase}  # Stata's and SAS's.
+LONGEST_GAP_MARK = max(map(len, _GAP_MARKS))
 _NO_ANSWER = re.compile(
     r"(.*\W)?(refus\w*|declin\w*|unknown|unsure|undecided|missing|skip(ped)?|inapplicable|n/a"
     r"|unanswered|(do ?n.?t|do not|does ?n.?t|does not) (know|apply|remember|recall)"

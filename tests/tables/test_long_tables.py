@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 
 import gmcjax as gx
 from gmcjax.tables.infer import kinds as inference
-from gmcjax.tables.io import cleaning
+from gmcjax.tables.io import cleaning, totals
 from gmcjax.tables.io.options import ReadOptions
 from gmcjax.tables.io.reading import read_table
 from tests.tables.filling import draws, infer
@@ -53,6 +53,39 @@ def test_a_late_cell_of_text_counts(name, monkeypatch, tmp_path):
         assert quick == full
         quick, full = both_ways(inference, lambda t=table: infer(t.astype("string")), monkeypatch)
         assert quick == full
+
+
+SPELLINGS = {
+    "decimal commas": [str(x).replace(".", ",") for x in REAL],
+    "thousands": [f"{x * 1e6:_.1f}".replace(".", ",").replace("_", ".") for x in REAL],
+    "amounts": [f"(${-x:.4f})" if x < 0 else f"${x:.4f}" for x in REAL],
+    "moments": (WHOLE * 10**5).astype("M8[s]").astype(str),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_cells_that_seldom_repeat_read_as_their_distinct_values_do(name, monkeypatch, tmp_path):
+    def read():
+        notes, options = [], ReadOptions(missing=["-99"], as_text=())
+        table = read_table(tmp_path / "t.csv", notes.append, options)
+        return table.to_csv(), table.dtypes.tolist(), notes
+
+    for late in (["NA", "-99"], ["1,2,3"], ["word"] * 600):
+        cells = [*SPELLINGS[name][len(late) :], *late]
+        table = pd.DataFrame({"x": cells, "y": ["a", "NA", "b"] * 500})
+        table.to_csv(tmp_path / "t.csv", sep=";", index=False)
+        quick, full = both_ways(cleaning, read, monkeypatch)
+        assert quick == full
+
+
+@pytest.mark.parametrize("parts", [WHOLE, WHOLE - 4500])
+def test_a_subtotal_is_found_in_a_later_block(parts, monkeypatch, tmp_path):
+    monkeypatch.setattr(totals, "ROWS_AT_ONCE", 100)
+    table = pd.DataFrame({"x": parts, "y": parts[::-1], "z": np.roll(parts, 7)})
+    table.iloc[1200] = table.iloc[:1200].sum()
+    table.to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(gx.TableError, match="line 1202: its numbers are totals"):
+        gx.read_table(tmp_path / "t.csv")
 
 
 @pytest.mark.parametrize("spec", [None, "ordinal", "datetime", {"censored": {"below": 10**9}}])

@@ -4,8 +4,10 @@ import re
 from collections.abc import Sequence
 
 import pandas as pd
+import pyarrow.compute as pc
 
 from gmcjax.tables import spelling
+from gmcjax.tables.io.columns import Column
 from gmcjax.tables.io.options import Say
 from gmcjax.tables.notation import matching
 
@@ -16,38 +18,36 @@ _SPACES = "[\\s\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}]*"
 _MONEY_DASH = rf"[{_MONEY}]{_SPACES}{_DASH}|{_DASH}{_SPACES}[{_MONEY}]"
 _BRACKETED = rf"[{_MONEY}]?{_SPACES}\(.*\d.*\){_SPACES}[{_MONEY}]?"
 _SIGNED = rf".*[{_MONEY}].*"
-_TELLTALES = ["(", *_MONEY, *(f"\n{dash}\n" for dash in _DASHES)]
+_TELLTALE = f"[({_MONEY}]|^{_DASH}$"
 _GROUPED = r".*\d[,.]\d{3}[,.]\d.*|.*\d,\d{3}"
 
 
 def plain_amounts(
-    table: pd.DataFrame,
-    values: Sequence[Sequence[object]],
+    names: Sequence[str],
+    columns: Sequence[Column],
     kept: dict[str, set[str] | None],
     padded: bool,
     say: Say,
     refuse: Say,
-) -> dict[int, pd.Series]:
+) -> dict[int, Column]:
     """Return the columns in accounting format, with minus signs, zeros and no currency.
 
-    `values` has each column's distinct values, in which a few plain numbers may stand for all.
     `kept` has, by column, the texts that the spec gives a meaning, or None for all of them.
     `padded` tells that the file's dashes have spaces around them.
     """
-    columns = {}
-    for j, (name, cells) in enumerate(table.items()):
-        lines = "\n".join(["", *(value for value in values[j] if isinstance(value, str)), ""])
-        if (meant := kept.get(name, set())) is None or not any(s in lines for s in _TELLTALES):
-            continue
-        if texts := _amounts(cells, meant):
-            columns[j] = pd.Series(texts, dtype="string")
+    amounts = {}
+    for j, (name, column) in enumerate(zip(names, columns, strict=True)):
+        telling = pc.any(pc.match_substring_regex(column.specimens(), _TELLTALE)).as_py()
+        meant = kept.get(name, set())
+        if telling and meant is not None and len(texts := _amounts(column, meant)):
+            amounts[j] = texts
     plain = {
-        j: matching(texts, f"{_BRACKETED}|{_MONEY_DASH}").any() for j, texts in columns.items()
+        j: matching(texts, f"{_BRACKETED}|{_MONEY_DASH}").any() for j, texts in amounts.items()
     }
     accounts = any(plain.values())
     changed = {}
-    for j, texts in columns.items():
-        name, cells = table.columns[j], table.iloc[:, j]
+    for j, texts in amounts.items():
+        name = names[j]
         money = accounts or matching(texts, f"{_SIGNED}|{_GROUPED}").any()
         zeros = matching(texts, r"[^1-9]*0[^1-9]*").any()
         dashes = texts[matching(texts, _DASH)].tolist()
@@ -63,22 +63,23 @@ def plain_amounts(
             if changes := {old: new for old, new in changes.items() if old != new}:
                 old = min(changes, key=lambda text: (changes[text] != "0", "(" not in text))
                 say(f"Column {name!r}: read {old} as {changes[old]}, as in accounting format.")
-                changed[j] = cells.map(changes).fillna(cells).astype(cells.dtype)
+                changed[j] = columns[j].replaced(changes)
     return changed
 
 
-def _amounts(cells: pd.Series, meant: set[str]) -> list[str]:
+def _amounts(column: Column, meant: set[str]) -> pd.Series:
     """Return a column's distinct texts if they are amounts in one currency."""
-    texts = cells.dropna().astype("string[pyarrow]")
-    found = [t for t in texts.unique() if re.fullmatch(_DASH, t) or not spelling.is_gap_mark(t)]
-    found = [text for text in found if text not in meant]
-    amounts = [text for text in found if spelling.is_number(_plain(text)) and "%" not in text]
-    currencies = set("".join(amounts)) & set(_MONEY)
+    texts = column.as_text().without(meant).distinct()
+    counts = texts.shapes.counts()
+    found = [s for s in counts if re.fullmatch(_DASH, s) or not spelling.is_gap_mark(s)]
+    shapes = {shape for shape in found if spelling.is_number(_plain(shape)) and "%" not in shape}
+    most = 3 * sum(map(counts.__getitem__, shapes)) >= 2 * sum(map(counts.__getitem__, found))
+    currencies = set("".join(shapes)) & set(_MONEY)
     # A column of nothing but (1), (2) and (3) holds labels.
-    labels = all(re.fullmatch(rf"\(\d\d?\)|{_DASH}", text) for text in amounts)
-    return (
-        amounts if 3 * len(amounts) >= 2 * len(found) and len(currencies) < 2 and not labels else []
-    )
+    labels = all(re.fullmatch(rf"\(\d\d?\)|{_DASH}", shape) for shape in shapes)
+    if most and len(currencies) < 2 and not labels:
+        return texts.values[texts.shapes.where(shapes.__contains__)]
+    return texts.values[:0]
 
 
 def _plain(text: str) -> str:

@@ -3,23 +3,31 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from gmcjax.arguments import listing
 from gmcjax.tables import naming, spelling
 from gmcjax.tables.io.accounting import plain_amounts
-from gmcjax.tables.io.decimals import decimal_mark, needs_point, number_readings
+from gmcjax.tables.io.columns import Column, in_parallel
+from gmcjax.tables.io.decimals import Readings, decimal_mark, number_readings, plain
 from gmcjax.tables.io.options import ReadOptions, Say
-from gmcjax.tables.io.shapes import Shapes, each_column
+from gmcjax.tables.io.shapes import first_texts
 from gmcjax.tables.io.totals import check_totals
 from gmcjax.tables.notation import HEAD_ROWS, holds_text
 
 _SHORT_ANSWERS = {"no", "ok", "y", "n", "m", "f"}
 _PAIRS = re.compile(r"((.)\2\W*)+")
 _REGIONS = {"EU", "EMEA", "APAC", "LATAM", "EUROPE", "ASIA"}
+
+
+class _Findings(NamedTuple):
+    marks: set[str]  # The texts that are usual for a gap.
+    unmarked: Column
+    readings: Readings
 
 
 def clean(
@@ -38,45 +46,42 @@ def clean(
     `bare_gaps` are texts that a file's syntax shows to be gaps.
     """
     levels, labels, missing = options.levels, options.labels, [*options.missing, *bare_gaps]
-    guessing, blanks = "" not in missing, table.isna().any().to_numpy()
-    table = table.mask(table.isin(missing)) if missing else table.copy(deep=False)
+    guessing, names = "" not in missing, table.columns.tolist()
+    originals = [cells for _, cells in table.items()]
+    stated = [levels.get(name, ()) for name in names]
+    untouched = in_parallel(_column, originals)
+    columns = in_parallel(lambda c, s: _countable(c.without(missing), s), untouched, stated)
     kept = {name: set(meant) for name, meant in levels.items()} | dict.fromkeys(labels)
-    distinct = each_column(_representative_values, table)
-    for j, cells in plain_amounts(table, distinct, kept, padded_dashes, say, refuse).items():
-        table.isetitem(j, cells)
-        distinct[j] = _representative_values(cells)
-    texts, marks, readings = {}, {}, {}
-    for j, values in enumerate(distinct):
-        marks[j] = {v for v in values if isinstance(v, str) and spelling.is_gap_mark(v)}
-        marks[j] -= set(levels.get(table.columns[j], ()))
-        texts[j] = [v for v in values if isinstance(v, str) and v not in marks[j]]
-        if found := number_readings(texts[j], len(values) - len(marks[j])):
-            readings[j] = found
+    for j, column in plain_amounts(names, columns, kept, padded_dashes, say, refuse).items():
+        columns[j] = column.distinct()
+    findings = in_parallel(_examine, columns, stated)
     file_marks = {
         mark
-        for j in readings
-        if texts[j] or len(marks[j]) < table.iloc[:, j].nunique()
-        for mark in marks[j]
+        for marks, unmarked, readings in findings
+        if readings and marks and unmarked.values.count()
+        for mark in marks
     }
-    quantities = [found for j, found in readings.items() if table.columns[j] not in labels]
-    certain = {next(iter(found)) for found in quantities if len(found) == 1}
+    quantities = [f.readings for name, f in zip(names, findings, strict=True) if name not in labels]
+    certain = {next(iter(readings)) for readings in quantities if len(readings) == 1}
 
-    for j, name in enumerate(table.columns):
-        cells, gaps = table.iloc[:, j], marks[j]
-        if j in readings and name not in labels:
+    changes: list[dict[str, str]] = [{} for _ in names]
+    for j, (name, (marks, unmarked, readings)) in enumerate(zip(names, findings, strict=True)):
+        gaps = marks
+        if readings and name not in labels:
             point = decimal_mark(
-                name, texts[j], readings[j], certain, separator, options.decimal, refuse
+                name, unmarked, readings, certain, separator, options.decimal, refuse
             )
-            if changes := readings[j].get(point):
-                cells = cells.map(changes).fillna(cells).astype(cells.dtype)
-                example = next(iter(changes.items()))
-                say(f"Column {name!r}: read {example[0]} as {example[1]}, and others likewise.")
-        elif gaps and j not in readings:
-            gaps = gaps & file_marks if guessing and not blanks[j] else set()
-            if code := next((mark for mark in gaps if _may_be_code(mark, texts[j])), None):
+            changes[j] = readings.get(point, {})
+            if changes[j]:
+                old = unmarked.shapes.example(next(iter(changes[j])))
+                say(f"Column {name!r}: read {old} as {plain(old, point)}, and others likewise.")
+        elif gaps and not readings:
+            gaps = gaps & file_marks if guessing and not originals[j].hasnans else set()
+            if code := next((mark for mark in gaps if _may_be_code(mark, unmarked)), None):
+                other = first_texts(unmarked.texts, 1)[0]
                 refuse(
                     f"column {name!r}: {code!r} may be a gap, as among this file's numbers, or a "
-                    f"code like {texts[j][0]!r}, as for Namibia, North America or sodium. If it is "
+                    f"code like {other!r}, as for Namibia, North America or sodium. If it is "
                     f"a gap, add --missing {code}. If it is a code, add --missing '', or list it "
                     "under the column's 'levels' in the spec."
                 )
@@ -85,58 +90,110 @@ def clean(
                     f"Column {name!r}: took {_quoted(gaps)} for a gap, as among this file's "
                     "numbers. If it is a real category, add --missing ''."
                 )
-            if (left := marks[j] - gaps) and guessing:
+            if (left := marks - gaps) and guessing:
                 say(
                     f"Column {name!r}: kept {_quoted(left)} as a category. "
                     f"If it means a gap, add --missing {min(left)!r}."
                 )
-        cells = cells.mask(cells.isin(gaps)) if gaps else cells
-        if j not in readings and texts[j] and (name not in labels or levels.get(name)):
-            stated = levels.get(name, ())
-            if _has_both_cases([*stated, *texts[j], *marks[j]]):
-                cells = _in_one_case(name, cells, stated, say)
-        table.isetitem(j, cells)
-    check_totals(table, refuse)
-    return without_codes(table, options.missing)
+        columns[j] = unmarked if gaps == marks else columns[j].without(gaps)
+        if not readings and first_texts(unmarked.texts, 1) and (name not in labels or stated[j]):
+            columns[j] = _in_one_case(name, columns[j], stated[j], say)
+    columns = in_parallel(_respelled, columns, changes)
+    check_totals(columns, table.index, refuse)
+
+    def cells(j: int) -> pd.Series:
+        column = columns[j]
+        if any(options.missing):
+            column = column.with_values(_without_codes(column.values, options.missing))
+        typed = options.as_text is not None and names[j] not in options.as_text
+        if typed and holds_text(column.values.dtype) and (numbers := column.typed()) is not None:
+            return pd.Series(numbers, table.index, copy=False)
+        if column is untouched[j]:
+            return originals[j]
+        return pd.Series(column.cells(), table.index, originals[j].dtype, copy=False)
+
+    cleaned = pd.DataFrame(dict(enumerate(in_parallel(cells, range(len(names))))), copy=False)
+    cleaned.columns = table.columns
+    return cleaned
 
 
-def _may_be_code(mark: str, others: list[str]) -> bool:
+def _column(cells: pd.Series) -> Column:
+    """Leave a long column as it is if its cells seldom repeat: finding those that do is slow."""
+    column = Column(cells)
+    if len(cells) > HEAD_ROWS and holds_text(cells.dtype):
+        counts = column.texts[:HEAD_ROWS].value_counts().field("counts").to_numpy()
+        if (counts == 1).sum() > 0.9 * max(len(counts), 100):
+            return column
+    return column.distinct()
+
+
+def _countable(column: Column, levels: Collection[str]) -> Column:
+    """Return the distinct values, unless all are of one sort, so that no count of them matters."""
+    if column.codes is not None or (
+        _of_one_sort(first_texts(column.texts, 50), levels)
+        and _of_one_sort(column.specimens().to_pylist(), levels)
+    ):
+        return column
+    return column.distinct()
+
+
+def _of_one_sort(texts: list[str], levels: Collection[str]) -> bool:
+    """Tell whether the texts, but for gaps, are all dates or all numbers with one decimal mark."""
+    texts = [text for text in texts if not spelling.is_gap_mark(text) or text in levels]
+    if all(spelling.looks_dated(text) and not spelling.is_number(text) for text in texts):
+        return True
+    return not any(map(spelling.is_choices, texts)) and any(
+        all(spelling.match_number(text, point) for text in texts) for point in ".,"
+    )
+
+
+def _examine(column: Column, levels: Collection[str]) -> _Findings:
+    texts = column.specimens()
+    short = texts.filter(pc.less_equal(pc.binary_length(texts), spelling.LONGEST_GAP_MARK))
+    wordy = short.filter(pc.invert(pc.match_substring_regex(short, r"\d")))
+    marks = set(filter(spelling.is_gap_mark, wordy.to_pylist())) - set(levels)
+    unmarked = column.without(marks)
+    return _Findings(marks, unmarked, number_readings(unmarked))
+
+
+def _respelled(column: Column, changes: dict[str, str]) -> Column:
+    return column.with_texts(column.shapes.respelled(changes)) if changes else column
+
+
+def _may_be_code(mark: str, column: Column) -> bool:
     """Tell whether a column's other texts are regions or elements, as NA and Na can be."""
     if not (shape := {"NA": "[A-Z]{2}", "Na": "[A-Z][a-z]?"}.get(mark)):
         return False
+    others = column.texts.drop_null().to_pylist()
     alike = sum(bool(re.fullmatch(shape, text)) for text in others)
     return 2 * alike > len(others) or not _REGIONS.isdisjoint(map(str.upper, others))
 
 
-def _has_both_cases(texts: list[str]) -> bool:
-    joined = "".join(texts)
-    return joined not in (joined.lower(), joined.upper())
-
-
-def _in_one_case(name: str, cells: pd.Series, levels: Collection[str], say: Say) -> pd.Series:
+def _in_one_case(name: str, column: Column, levels: Collection[str], say: Say) -> Column:
     """Spell each text as its stated level, or else as most often, if only case differs.
 
     Case stays where it may carry meaning: in identifiers, in a column with twins that are no
     words, such as the genotypes Aa and AA, and where `levels` has both spellings.
     """
-    counts = cells.value_counts(sort=False)
-    values = counts.index.to_numpy(object).tolist()
-    free_text = naming.why_not_categories(name, values, counts.to_numpy(), len(cells))
+    assert column.codes is not None
+    present = column.values.notna().to_numpy()
+    values, counts = column.values.array[present], np.bincount(column.codes)[present]
+    free_text = naming.why_not_categories(name, values, counts, len(column.codes))
     if not levels and (naming.named_as(name, "person") or free_text):
-        return cells
+        return column
     spellings = defaultdict(list)
-    for text in dict.fromkeys([*levels, *counts.sort_values(ascending=False, kind="stable").index]):
+    for text in dict.fromkeys([*levels, *values.to_numpy()[np.argsort(-counts, kind="stable")]]):
         if isinstance(text, str):
             spellings[text.lower()].append(text)
     twins = {word: texts for word, texts in spellings.items() if len(texts) > 1}
     if not twins or any(not _is_word(w) or texts[1] in levels for w, texts in twins.items()):
-        return cells
+        return column
     changes = {text: usual for usual, *others in twins.values() for text in others}
     say(
         f"Column {name!r}: read {listing(f'{old!r} as {new!r}' for old, new in changes.items())}. "
         "If case matters, list each spelling under 'levels' in the spec."
     )
-    return cells.mask(cells.isin(changes), cells.map(changes)).astype(cells.dtype)
+    return column.replaced(changes)
 
 
 def _is_word(text: str) -> bool:
@@ -146,6 +203,13 @@ def _is_word(text: str) -> bool:
 
 def without_codes(table: pd.DataFrame, missing: Collection[str]) -> pd.DataFrame:
     """Return the table with gaps for the `missing` texts, a number among them in any spelling."""
+    table = table.copy(deep=False)
+    for j in range(table.shape[1] if any(missing) else 0):
+        table.isetitem(j, _without_codes(table.iloc[:, j], missing))
+    return table
+
+
+def _without_codes(cells: pd.Series, missing: Collection[str]) -> pd.Series:
     patterns = []
     for code in filter(None, missing):
         whole, _, decimals = code.partition(".")
@@ -155,35 +219,7 @@ def without_codes(table: pd.DataFrame, missing: Collection[str]) -> pd.DataFrame
             patterns.append(rf"{whole}\.{decimals}0*")
         else:
             patterns.append(rf"{whole}(?:\.0*)?")
-    table = table.copy(deep=False)
-    for j in range(table.shape[1] if patterns else 0):
-        cells = table.iloc[:, j]
-        coded = cells.astype("string").str.fullmatch(f"(?:{'|'.join(patterns)})", na=False)
-        table.isetitem(j, cells.mask(coded))
-    return table
-
-
-def _representative_values(cells: pd.Series) -> list[Any]:
-    """Return the distinct values, or only some of them if the rest are numbers of the same sort."""
-    present = cells.notna().to_numpy()
-    if (
-        present.sum() > HEAD_ROWS
-        and holds_text(cells.dtype)
-        and all(map(_is_plain, cells.head().dropna()))
-    ):
-        shapes = Shapes(cells)
-        plain = shapes.matching(spelling.SHORT_NUMBER)
-        first = np.flatnonzero(plain)[:HEAD_ROWS]
-        head = cells.iloc[: first.max(initial=0) + 1].iloc[first].tolist()
-        others = cells[present & ~plain].unique().tolist()
-        alike = any(map(needs_point, head)) or not shapes.any(r".*\d\..*")
-        if alike and all(map(spelling.is_gap_mark, others)):
-            return list(dict.fromkeys([*head, *others]))
-    return pd.Series(cells.unique(), dtype=cells.dtype).dropna().astype(object).tolist()
-
-
-def _is_plain(text: str) -> bool:
-    return spelling.is_gap_mark(text) or bool(re.fullmatch(spelling.SHORT_NUMBER, text))
+    return cells.mask(cells.astype("string").str.fullmatch(f"(?:{'|'.join(patterns)})", na=False))
 
 
 def _quoted(marks: set[str]) -> str:

@@ -4,30 +4,46 @@ import re
 from statistics import median
 
 from gmcjax.tables import spelling
+from gmcjax.tables.io.columns import Column
 from gmcjax.tables.io.options import Say
+from gmcjax.tables.io.shapes import first_texts
 
-# The readings of a column of numbers: under each decimal mark that fits, its cells in plain form.
+# The readings of a column of numbers: under each decimal mark that fits, the shapes that it
+# changes, with their plain forms.
 Readings = dict[str, dict[str, str]]
 
 
-def number_readings(texts: list[str], values: int) -> Readings:
+def number_readings(column: Column) -> Readings:
     """Return the readings that fit most of a column's values; none if they are not numbers."""
-    if texts and not any(map(spelling.is_number, texts[:50])):
-        dated = texts[: len(texts) // 2 + 1]
-        return {".": {}, ",": {}} if all(map(spelling.looks_dated, dated)) else {}
-    if not set("".join(texts)) - set("0123456789.-+eE") and any(map(needs_point, texts)):
+    if (first := first_texts(column.texts, 50)) and not any(map(spelling.is_number, first)):
+        return {".": {}, ",": {}} if spelling.looks_dated(first[0]) and _dated(column) else {}
+    shapes = column.shapes.distinct.to_pylist()
+    if not set("".join(shapes)) - set("0123456789.-+eE") and any(map(needs_point, shapes)):
         return {".": {}}
-    if any(map(spelling.is_choices, texts)):
+    if any(map(spelling.is_choices, shapes)):
         return {}
-    return {
-        point: {
-            m.string: m.string.replace(m["digits"], spelling.plain_digits(m, point))
-            for m in matches
-            if m["group"] or (point == "," and "," in m.string)
-        }
-        for point, matches in spelling.decimal_marks(texts).items()
-        if 3 * (len(texts) - len(matches)) <= values
+    counts = column.shapes.counts()
+    unread = {
+        point: sum(n for shape, n in counts.items() if not spelling.match_number(shape, point))
+        for point in ".,"
     }
+    return {
+        point: {shape: new for shape in shapes if (new := plain(shape, point)) != shape}
+        for point, count in unread.items()
+        if count == min(unread.values()) and 3 * count <= column.values.count()
+    }
+
+
+def _dated(column: Column) -> bool:
+    """Tell whether the first half of a column's texts are dates."""
+    dated = column.shapes.where(spelling.looks_dated)[column.texts.is_valid().to_numpy()]
+    return bool(dated[: len(dated) // 2 + 1].all())
+
+
+def plain(text: str, point: str) -> str:
+    """Return a number with a decimal point and no marks between thousands."""
+    match = spelling.match_number(text, point)
+    return text.replace(match["digits"], spelling.plain_digits(match, point)) if match else text
 
 
 def needs_point(text: str) -> bool:
@@ -36,7 +52,7 @@ def needs_point(text: str) -> bool:
 
 def decimal_mark(
     name: str,
-    texts: list[str],
+    column: Column,
     readings: Readings,
     certain: set[str],
     separator: str,
@@ -46,8 +62,9 @@ def decimal_mark(
     """Choose among a column's readings. `certain` has the marks that other columns must have."""
     if list(readings) == [","] and separator == "," and "." in certain and stated != ",":
         if not stated:
+            text = column.shapes.example(next(iter(readings[","])))
             refuse(
-                f"column {name!r}: {next(iter(readings[',']))} may be a list or have a decimal "
+                f"column {name!r}: {text} may be a list or have a decimal "
                 "comma, though other columns have points. If it is a list, add --decimal . "
                 "If it is a number, add --decimal ,"
             )
@@ -56,19 +73,21 @@ def decimal_mark(
         return next(iter(readings))
     if stated or certain == {","}:
         return stated or ","
-    text = next(t for t in {**readings["."], **readings[","]} if "," in t or "." in t)
+    shape = next(s for s in {**readings["."], **readings[","]} if "," in s or "." in s)
+    text = column.shapes.example(shape)
     usual = separator == "," or (separator != ";" and "," not in text)
-    if not (certain == {"."} or (usual and not certain)) or _points_group_thousands(texts):
+    if not (certain == {"."} or (usual and not certain)) or _points_group_thousands(column):
         refuse(
-            f"column {name!r}: {text} may be {readings['.'].get(text, text)} or "
-            f"{readings[','].get(text, text)}, as its mark may stand before decimals or between "
+            f"column {name!r}: {text} may be {plain(text, '.')} or "
+            f"{plain(text, ',')}, as its mark may stand before decimals or between "
             "thousands. Give the decimal mark with --decimal . or --decimal ,"
         )
     return "."
 
 
-def _points_group_thousands(texts: list[str]) -> bool:
+def _points_group_thousands(column: Column) -> bool:
     """Tell 950, 2.050 and 15.300 from decimals, which end in zero always or never."""
+    texts = column.texts.unique().drop_null().to_pylist()
     sizes = [match[0] for text in texts if (match := re.search(r"[1-9][\d.]*", text))]
     sizes = [size for size in sizes if re.fullmatch(r"\d{1,3}(\.\d{3})?", size)]
     whole, dotted = ([s for s in sizes if ("." in s) == point] for point in (False, True))

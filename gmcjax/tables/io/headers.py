@@ -1,19 +1,21 @@
 """Tell rows of names from rows of data."""
 
 import re
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 
 from gmcjax.tables import spelling
+from gmcjax.tables.io.shapes import starting
 from gmcjax.tables.notation import HEAD_ROWS, matching
 from gmcjax.tables.spelling import is_number
 
 MOST_FURTHER_ROWS = 3
 # A row is taken for labels if a case would be as unlike the others with less than this chance.
 LABELS_BELOW = 0.002
+_FEW_ROWS = 50
 _COMMENT = r"(#+|//+|%+)(\s[\s\S]*)?"
 _DASHES = "[-=:\N{EN DASH}\N{EM DASH}]+"
 _SURVEY_LABEL = re.compile(r'(Open-Ended )?Response|\{"ImportId".*|.*\w ?\?.*', re.DOTALL)
@@ -21,23 +23,24 @@ _SURVEY_LABEL = re.compile(r'(Open-Ended )?Response|\{"ImportId".*|.*\w ?\?.*', 
 
 def commented(rows: pd.DataFrame) -> Bool[np.ndarray, " row"]:
     found = _marked(first := rows.iloc[:, 0])
-    found[found] = matching(first[found], _COMMENT)
+    if found.any():
+        found[found] = matching(first[found], _COMMENT)
     return found
 
 
 def _marked(cells: pd.Series) -> Bool[np.ndarray, " row"]:
     """Tell which cells start as a comment does."""
-    return (
-        cells.astype("string[pyarrow]").str.startswith(("#", "//", "%")).to_numpy(bool, True, False)
-    )
+    return starting(cells, ("#", "//", "%"))
 
 
 def header_line(grid: pd.DataFrame, filled: pd.Series) -> int:
     """Return the first line that is neither a comment nor too narrow to name the columns.
 
-    `filled` counts the cells of each line that has any.
+    `filled` counts the cells of each line.
     """
-    marked = _marked(grid.iloc[:, 0].reindex(filled.index))
+    used = filled.to_numpy() > 0
+    marked = _marked(grid.iloc[:, 0])[used]
+    filled = filled if used.all() else filled[used]
     start = int(marked.argmin())
     lines = filled.index[start : start + 200]
     top = grid.loc[: lines[-1]].loc[lines]
@@ -52,13 +55,12 @@ def header_line(grid: pd.DataFrame, filled: pd.Series) -> int:
         return filled.index[start - 1]
     if start == 1 and filled.iloc[0] == width > 1 and not commented(grid.loc[filled.index[:1]]):
         return filled.index[0]
-    counts = filled.iloc[start:]
-    labelled = (counts == width - 1) & grid.iloc[:, 0].isna().reindex(counts.index)
-    wide = (counts >= width) | (2 * counts > width + 1) | labelled
-    for line in counts.index[wide]:
+    counts, unnamed = filled.to_numpy(), grid.iloc[:, 0].isna().to_numpy()[used]
+    wide = (counts >= width) | (2 * counts > width + 1) | ((counts == width - 1) & unnamed)
+    for line in compress(filled.index[start:], wide[start:]):
         if not commented(grid.loc[line:line]):
             return line
-    return counts.index[0]
+    return filled.index[start]
 
 
 def datum_among(header: pd.Series, body: pd.DataFrame) -> str | None:
@@ -80,9 +82,9 @@ def datum_among(header: pd.Series, body: pd.DataFrame) -> str | None:
 def later_header(body: pd.DataFrame) -> int | None:
     """Return a line of words, well below the top, under which several columns turn to numbers."""
     numeric = _numeric_columns(body.tail(3), least=2)
-    top = body.head(10 * HEAD_ROWS)[numeric]
-    if len(numeric) < 2:
+    if len(numeric) < 2 or any(map(is_number, body.iloc[0][numeric])):
         return None
+    top = body.head(10 * HEAD_ROWS)[numeric]
     first = next((i for i, row in enumerate(top.to_numpy()) if any(map(is_number, row))), 0)
     if first <= MOST_FURTHER_ROWS or len(_texts(names := top.iloc[first - 1])) < len(numeric):
         return None
@@ -97,12 +99,15 @@ def further_rows(body: pd.DataFrame, surely: bool) -> dict[int, str]:
     if len(body) < 3:
         return {}
     most = min(MOST_FURTHER_ROWS, len(body) // 3)
-    cases = body.iloc[most :: len(body) // HEAD_ROWS + 1]
-    numeric = _numeric_columns(cases, least=2)
+    step = len(body) // HEAD_ROWS + 1
+    # Arrow copies a whole column to pick rows from it, so few are picked until more are needed.
+    numeric = _numeric_columns(body.iloc[most : most + _FEW_ROWS * step].iloc[::step], least=2)
     found = {}
-    for line, row in body.head(most).iterrows():
-        words = _texts(row[numeric])
-        if any(map(is_number, words)) or _has_common_answer(row, cases):
+    for line in body.index[:most]:
+        row = body.loc[line]  # `iterrows` would make text of it, which a number cannot meet.
+        if any(map(is_number, words := _texts(row[numeric]))):
+            break
+        if _has_common_answer(row, cases := body.iloc[most::step]):
             break
         if len(words) < 2:
             alone = words if 1 in (len(numeric), len(_texts(row))) else []
@@ -166,9 +171,10 @@ def _all_years(texts: list[str]) -> bool:
 
 def _numeric_columns(rows: pd.DataFrame, least: int) -> list[int]:
     """Return the columns that hold `least` numbers or more, and nothing else but gaps."""
-    texts = {j: _texts(cells) for j, cells in rows.head(50).items()}
+    texts = {j: _texts(cells) for j, cells in rows.head(_FEW_ROWS).items()}
     return [j for j in rows if len(texts[j]) >= least and all(map(is_number, texts[j]))]
 
 
 def _texts(cells: pd.Series) -> list[str]:
-    return [text for text in map(str, cells.dropna()) if not spelling.is_gap_mark(text)]
+    texts = map(str, cells.to_numpy(object, na_value=""))
+    return [text for text in texts if not spelling.is_gap_mark(text)]

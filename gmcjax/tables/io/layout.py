@@ -29,27 +29,29 @@ def find_table(
     A row that is passed to `refuse` is left out, so that later problems are found too.
     """
     present = (cells.notna().to_numpy() for _, cells in grid.items())
-    filled = pd.Series(sum(present, np.zeros(len(grid), np.int16)), grid.index, int)
-    if (filled > 0).sum() < 2:
+    filled = pd.Series(sum(present, np.zeros(len(grid), np.int32)), grid.index)
+    if np.count_nonzero(filled) < 2:
         raise TableError(f"{path} holds no table. It needs a row of names, and rows under that.")
-    line = header_row or headers.header_line(grid, filled[filled > 0])
+    line = header_row or headers.header_line(grid, filled)
     if not filled.get(line, 0):
         raise TableError(f"{path}: line {line} is empty. {_REMEDY}")
-    if len(titles := filled.index[(filled > 0) & (filled.index < line)]):
+    if len(titles := filled.loc[: line - 1].loc[lambda count: count > 0].index):
         say(f"The column names are on line {line}; skipped above them: line {listing(titles)}.")
 
     header, body = grid.loc[line], grid.loc[line + 1 :]
-    blank = filled.loc[line + 1 :] == 0
+    blank = filled.loc[line + 1 :].to_numpy() == 0
+    if not blank.all():
+        rows = len(blank) - blank[::-1].argmin()
+        body, blank = body.iloc[:rows], blank[:rows]
     # In a file of one column, a blank line is how a gap is written.
     if header.count() > 1 and blank.any():
-        if len(inner := blank.index[blank & (blank.index < blank[::-1].idxmin())]):
-            say(f"Skipped blank rows: line {listing(inner)}.")
+        if not blank.all():
+            say(f"Skipped blank rows: line {listing(body.index[blank])}.")
         body = body[~blank]
-    body = body.loc[: None if blank.all() else blank[::-1].idxmin()]
     if header.count() > 1:
         body = _without_notes(_without_interruptions(body, header, say), say, refuse)
         body = _without_opening_total(body, refuse)
-    used = header.notna() | body.notna().any()
+    used = [pd.notna(name) or body[j].notna().any() for j, name in header.items()]
     header, body = header[used], body.loc[:, used]
     if body.empty:
         raise TableError(f"{path} has column names on line {line}, but no rows under them.")
@@ -71,7 +73,7 @@ def find_table(
         )
         body = body.drop(list(labels))
     # The first column may have no name: that is how pandas and R save their row labels.
-    nameless = header.isna() & (header.index != header.index[0]) & body.notna().any()
+    nameless = body.loc[:, header.isna() & (header.index != header.index[0])].notna().any()
     if nameless.any():
         column = nameless.idxmax()
         at = body[column].first_valid_index()
@@ -87,10 +89,11 @@ def find_table(
 def _without_interruptions(body: pd.DataFrame, header: pd.Series, say: Say) -> pd.DataFrame:
     named = header.notna()
     lead = named.idxmax()
-    alike = body.loc[body[lead].eq(header[lead]).fillna(False), named]
-    if len(repeats := alike.index[alike.eq(header[named]).fillna(False).all(axis=1)]):
-        say(f"Skipped repeats of the column names: line {listing(repeats)}.")
-        body = body.drop(repeats)
+    if (led := body[lead].eq(header[lead]).to_numpy(bool, na_value=False)).any():
+        alike = body.loc[led, named]
+        if len(repeats := alike.index[alike.eq(header[named]).fillna(False).all(axis=1)]):
+            say(f"Skipped repeats of the column names: line {listing(repeats)}.")
+            body = body.drop(repeats)
     if not (marked := pd.Series(headers.commented(body), body.index)).any():
         return body
     closing = marked[::-1].cummin()[::-1] & ~marked.all()
@@ -114,13 +117,15 @@ def _without_opening_total(body: pd.DataFrame, refuse: Say) -> pd.DataFrame:
 def _without_notes(body: pd.DataFrame, say: Say, refuse: Say) -> pd.DataFrame:
     notes = []
     while len(body) > 1 and len(last := body.iloc[-1].dropna()):
-        text, peers = str(last.iloc[0]), body[last.index[0]].iloc[:-1].dropna().astype(str)
+        total = _TOTAL.fullmatch(text := str(last.iloc[0]))
+        if not (total or (len(last) == 1 and _NOTE.fullmatch(text))):
+            break
+        peers = body[last.index[0]].iloc[:-1].dropna().astype(str)
         if (peers == text).any():
             break
-        prose = peers.head(100).str.fullmatch(_NOTE).mean() > 0.2
-        if _TOTAL.fullmatch(text):
+        if total:
             refuse(_TOTALS_ROW.format(body.index[-1], text))
-        elif len(last) > 1 or prose or not _NOTE.fullmatch(text):
+        elif peers.head(100).str.fullmatch(_NOTE).mean() > 0.2:
             break
         else:
             notes.append(body.index[-1])

@@ -15,7 +15,8 @@ class ReadOptions:
 
     `levels` has, by column, texts that are never missing values. `labels` names the columns that
     hold no quantities, whose cells keep their spelling. `entries` is the spec itself, for files
-    with value labels.
+    with value labels. In a text file, plain numbers stay text in the columns of `as_text`, or in
+    all if it is None.
     """
 
     encoding: str = "utf-8"
@@ -27,3 +28,4 @@ class ReadOptions:
     levels: Mapping[str, Collection[str]] = field(default_factory=dict)
     labels: Collection[str] = ()
     entries: Mapping[str, Entry] = field(default_factory=dict)
+    as_text: Collection[str] | None = None

@@ -4,23 +4,18 @@ from collections.abc import Collection, Hashable
 from pathlib import Path
 
 import pandas as pd
-import pyarrow as pa
 
 from gmcjax.errors import TableError
+from gmcjax.tables.io.columns import Column, in_parallel
 from gmcjax.tables.io.formats import input_format_of
 from gmcjax.tables.io.options import ReadOptions, Say
-from gmcjax.tables.io.shapes import Shapes, each_column
-
-# No leading zero, and no more digits than a spreadsheet keeps of a whole number.
-_WHOLE = r"-?(0|[1-9]\d{0,14})"
-_NUMBER = rf"({_WHOLE}(\.\d*)?|-?\.\d+)([eE][-+]?\d{{1,2}})?"
 
 
 def read_table(path: Path, say: Say, options: ReadOptions) -> pd.DataFrame:
     """Return a file's table, and `say` what was skipped or reinterpreted.
 
-    The cells of a text file stay text, so that they can be written back as they were. One error
-    names every problem that was found.
+    By default the cells of a text file stay text, so that they can be written back as they were.
+    One error names every problem that was found.
     """
     form = input_format_of(path)
     for name in ("sheet", "separator", "decimal", "header_row"):
@@ -47,17 +42,8 @@ def with_numbers(table: pd.DataFrame, keep: Collection[Hashable] = ()) -> pd.Dat
         for j, (name, cells) in enumerate(table.items())
         if name not in keep and cells.dtype.kind == "O"
     ]
-    for j, numbers in zip(texts, each_column(_numbers, table.iloc[:, texts]), strict=True):
+    columns = [Column(table.iloc[:, j]).as_text() for j in texts]
+    for j, numbers in zip(texts, in_parallel(Column.typed, columns), strict=True):
         if numbers is not None:
             table.isetitem(j, numbers)
     return table
-
-
-def _numbers(cells: pd.Series) -> pd.api.extensions.ExtensionArray | None:
-    if Shapes(cells.head()).all(_NUMBER):
-        shapes = Shapes(cells)
-        for pattern, dtype in [(_WHOLE, pd.Int64Dtype()), (_NUMBER, pd.Float64Dtype())]:
-            if shapes.all(pattern):
-                numbers = shapes.texts.cast(pa.from_numpy_dtype(dtype.numpy_dtype))
-                return dtype.__from_arrow__(numbers)
-    return None

@@ -1,10 +1,10 @@
-"""Match a pattern against a long column, by way of the few shapes that its cells take.
+"""Examine a long column by way of the few shapes that its cells take.
 
 A cell's shape has a 1 for each digit but a leading zero: -0.25 and -0.73 are both -0.11.
 """
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -12,42 +12,84 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Int, UInt8
 
-from gmcjax.arguments import Output
-
 _ZERO, _ONE = np.frombuffer(b"01", np.uint8)
 
 
 class Shapes:
-    """A column's texts, for patterns that tell no digits apart but for a zero that leads."""
+    """Texts, for questions that tell no digits apart but for a zero that leads."""
 
-    def __init__(self, cells: pd.Series) -> None:
-        self.texts = pa.chunked_array(pa.array(cells.astype("string[pyarrow]")))
-        shapes = pa.chunked_array(map(_shapes, self.texts.chunks), pa.large_string())
-        coded = shapes.dictionary_encode().chunks
-        self._distinct = coded[-1].dictionary if coded else pa.array([], pa.large_string())
-        self._codes = pa.chunked_array([chunk.indices for chunk in coded], pa.int32())
+    def __init__(self, texts: pa.ChunkedArray) -> None:
+        self.texts = texts
+
+    @cached_property
+    def _coded(self) -> tuple[pa.Array, Int[np.ndarray, " text"]]:
+        return encoded(pa.chunked_array(map(_shapes, self.texts.chunks), pa.large_string()))
+
+    @property
+    def distinct(self) -> pa.Array:
+        """The shapes, in the order of their first texts."""
+        return self._coded[0].drop_null()
+
+    def counts(self) -> dict[str, int]:
+        """Return how many texts have each shape."""
+        shapes, codes = self._coded
+        pairs = zip(shapes.to_pylist(), np.bincount(codes).tolist(), strict=True)
+        return {shape: count for shape, count in pairs if shape is not None}
 
     def all(self, pattern: str) -> bool:
-        """Tell whether every cell that is not missing matches as a whole."""
-        return bool(self._matching(pattern).all())
+        """Tell whether every text that is not missing matches as a whole."""
+        found = pc.match_substring_regex(self._coded[0], f"^(?:{pattern})$")
+        return not found.false_count
 
-    def any(self, pattern: str) -> bool:
-        return bool(self._matching(pattern).any())
+    def where(self, test: Callable[[str], object]) -> Bool[np.ndarray, " text"]:
+        shapes, codes = self._coded
+        return np.array([s is not None and bool(test(s)) for s in shapes.to_pylist()], bool)[codes]
 
-    def matching(self, pattern: str) -> Bool[np.ndarray, " row"]:
-        if self.all(pattern):
-            return self.texts.is_valid().to_numpy()
-        return pc.take(self._matching(pattern), self._codes).fill_null(False).to_numpy()
+    def example(self, shape: str) -> str:
+        """Return the first text of a shape."""
+        return self.texts[int(self.where(shape.__eq__).argmax())].as_py()
 
-    def _matching(self, pattern: str) -> Bool[np.ndarray, " shape"]:
-        found = pc.match_substring_regex(self._distinct, f"^(?:{pattern})$")
-        return found.to_numpy(zero_copy_only=False)
+    def respelled(self, changes: Mapping[str, str]) -> pa.ChunkedArray:
+        """Return the texts with their digits, in the same order, set in other shapes."""
+        old, codes = self._coded
+        new = pa.array([changes.get(shape, shape) for shape in old.to_pylist()], old.type)
+        chunks, start = [], 0
+        for texts in self.texts.chunks:
+            shapes = new.take(codes[start : (start := start + len(texts))])
+            # A missing text may have bytes of its own.
+            (bounds, blank), text = buffers(shapes), buffers(texts.drop_null())[1]
+            filled = blank.copy()
+            filled[_are_digits(blank)] = text[_are_digits(text)]
+            chunks.append(_like(shapes, bounds, filled))
+        return pa.chunked_array(chunks, old.type)
 
 
-def each_column(function: Callable[[pd.Series], Output], table: pd.DataFrame) -> list[Output]:
-    """Return `function` of each column, on several cores: Arrow and NumPy release Python's lock."""
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        return list(pool.map(function, [cells for _, cells in table.items()]))
+def encoded(texts: pa.ChunkedArray) -> tuple[pa.Array, Int[np.ndarray, " text"]]:
+    """Return the distinct texts, a gap among them, and the position there of each text."""
+    if not (chunks := texts.dictionary_encode(null_encoding="encode").chunks):
+        return pa.array([], texts.type), np.zeros(0, np.uint8)
+    distinct, codes = chunks[-1].dictionary, [chunk.indices.to_numpy() for chunk in chunks]
+    narrow = np.min_scalar_type(len(distinct))
+    return distinct, np.concatenate(codes, dtype=narrow, casting="unsafe")
+
+
+def starting(cells: pd.Series, starts: tuple[str, ...]) -> Bool[np.ndarray, " row"]:
+    """Tell which cells start with one of these. Most columns lack even their first bytes."""
+    texts = cells.astype("string[pyarrow]")
+    chunks = (buffers(chunk)[1].tobytes() for chunk in pa.chunked_array(pa.array(texts)).chunks)
+    if not any(ord(start[0]) in chunk for chunk in chunks for start in starts):
+        return np.zeros(len(cells), bool)
+    return texts.str.startswith(starts).to_numpy(bool, copy=True, na_value=False)
+
+
+def first_texts(texts: pa.ChunkedArray, count: int) -> list[str]:
+    """Return the first few texts that are not missing."""
+    found: list[str] = []
+    for chunk in texts.chunks:
+        found += chunk.drop_null()[: count - len(found)].to_pylist()
+        if len(found) == count:
+            break
+    return found
 
 
 def buffers(texts: pa.Array) -> tuple[Int[np.ndarray, " bound"], UInt8[np.ndarray, " byte"]]:
@@ -58,13 +100,22 @@ def buffers(texts: pa.Array) -> tuple[Int[np.ndarray, " bound"], UInt8[np.ndarra
     return bounds - bounds[0] if bounds[0] else bounds, text
 
 
+def _are_digits(text: UInt8[np.ndarray, " byte"]) -> Bool[np.ndarray, " byte"]:
+    return text - _ZERO < 10
+
+
 def _shapes(texts: pa.Array) -> pa.Array:
-    bounds, text = buffers(texts.cast(pa.large_string()))
-    digit = text - _ZERO < 10
+    bounds, text = buffers(texts)
+    digit = _are_digits(text)
     later = np.append(False, digit)
     later[bounds] = False
     changed = digit & (later[:-1] | (text != _ZERO))
-    parts = [pa.py_buffer(bounds), pa.py_buffer(text + (_ONE - text) * changed)]
-    return pa.Array.from_buffers(
-        pa.large_string(), len(texts), [texts.is_valid().buffers()[1], *parts]
-    )
+    return _like(texts, bounds, text + (_ONE - text) * changed.view(np.uint8))
+
+
+def _like(
+    texts: pa.Array, bounds: Int[np.ndarray, " bound"], text: UInt8[np.ndarray, " byte"]
+) -> pa.Array:
+    """Return new texts with the gaps of `texts`."""
+    parts = [texts.is_valid().buffers()[1], pa.py_buffer(bounds), pa.py_buffer(text)]
+    return pa.Array.from_buffers(pa.large_string(), len(texts), parts)

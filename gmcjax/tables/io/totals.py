@@ -5,19 +5,18 @@ chance. So one exact sum is enough, while rounded means need several columns or 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from jaxtyping import Bool, Float, Int
 
 from gmcjax.arguments import listing
+from gmcjax.tables.io.columns import Column, in_parallel
 from gmcjax.tables.io.options import Say
-from gmcjax.tables.io.shapes import Shapes, each_column
 from gmcjax.tables.notation import HEAD_ROWS, plain_numbers
 from gmcjax.tables.spelling import SHORT_NUMBER
 
@@ -28,71 +27,87 @@ MISMATCH_ODDS = 30
 MOST_SUMMARY_ROWS = 8
 MOST_COLUMNS = 50
 LEAST_CASES = 3
+ROWS_AT_ONCE = 2**16
 
 
 class _Column(NamedTuple):
-    values: Float[np.ndarray, " row"]
-    present: Bool[np.ndarray, " row"]
     parts: Float[np.ndarray, " row"]  # With 0 for a gap.
+    gaps: Bool[np.ndarray, " row"]
     subtotals: Int[np.ndarray, " subtotal"]  # The rows that hold the sum of those above.
 
+    def values(self, step: int, rows: slice | int) -> Float[np.ndarray, "..."]:
+        return np.where(self.gaps[::step][rows], np.nan, self.parts[::step][rows])
 
-def check_totals(table: pd.DataFrame, refuse: Say) -> None:
+
+def check_totals(table: list[Column], lines: pd.Index, refuse: Say) -> None:
     """Refuse sums or means in the last or first rows, and a subtotal of the rows above it."""
-    if len(table) <= LEAST_CASES or not (columns := _numbers(table)):
+    if len(lines) <= LEAST_CASES or not (columns := _numbers(table)):
         return
     for step, side in ((1, "above"), (-1, "below")):
         later = _subtotals(columns) if step == 1 else []
-        candidates = [*_last_rows(len(table)), *((at, at, 10) for at in later)]
+        candidates = [*_last_rows(len(lines)), *((at, at, 10) for at in later)]
         cuts = sorted({cases for cases, _, _ in candidates})
-        sums = _sums_above([column.parts[::step] for column in columns], cuts)
-        counts = _sums_above([column.present[::step] for column in columns], cuts)
+        sums = _sums_above([c.parts[::step] for c in columns], cuts, np.sum)
+        gaps = _sums_above([c.gaps[::step] for c in columns], cuts, np.count_nonzero)
+        samples = {n: np.array([c.values(step, _sample(n)) for c in columns]).T for n in cuts}
+        rows = {at: np.array([c.values(step, at) for c in columns]) for at in cuts}
         for cases, at, trials in candidates:
-            row = np.array([column.values[::step][at] for column in columns])
-            some = np.array([c.values[::step][: cases : cases // HEAD_ROWS + 1] for c in columns])
-            chance = trials * _chance(row, sums[cases], counts[cases], some.T)
+            chance = trials * _chance(rows[at], sums[cases], cases - gaps[cases], samples[cases])
             if chance >= 0.1:
                 continue
-            rows = table.iloc[::step]
-            if chance * _chance_of_layout(rows, cases, at) < SUMMARY_BELOW:
-                lines = sorted(rows.index[cases : at + 1 if trials > 1 else None])
+            if chance * _chance_of_layout(table, lines, step, cases, at) < SUMMARY_BELOW:
+                found = sorted(lines[::step][cases : at + 1 if trials > 1 else None])
                 refuse(
-                    f"line {listing(lines)}: its numbers are totals or means of the rows {side}, "
+                    f"line {listing(found)}: its numbers are totals or means of the rows {side}, "
                     "and would be taken for a case. Delete every such row. If it is a case, move "
                     "it to the middle of the table."
                 )
                 return
 
 
-def _numbers(table: pd.DataFrame) -> list[_Column]:
+def _sample(cases: int) -> slice:
+    return slice(0, cases, cases // HEAD_ROWS + 1)
+
+
+def _numbers(table: list[Column]) -> list[_Column]:
     """Return the columns that have a number near either end, but for those that count the rows."""
-    ends = pd.concat([table.head(MOST_SUMMARY_ROWS), table.tail(MOST_SUMMARY_ROWS)])
-    held = np.array([_as_numbers(cells) for _, cells in ends.items()]).T
+    ends = slice(MOST_SUMMARY_ROWS), slice(-MOST_SUMMARY_ROWS, None)
+    cells = pd.concat([column.rows(rows) for column in table for rows in ends])
+    lacking = np.isnan(_as_numbers(cells)).reshape(len(table), -1)
     # A row of totals may fill only a few columns of a wide table, so those come first.
-    order = np.argsort(np.isnan(held[[0, -1]]).sum(axis=0), kind="stable")
-    wanted = [j for j in order if not np.isnan(held[:, j]).all()][:MOST_COLUMNS]
-    columns = each_column(_column, table.iloc[:, wanted])
-    return [column for column in columns if column is not None]
+    order = np.argsort(lacking[:, [0, -1]].sum(axis=1), kind="stable")
+    wanted = [table[j].as_text() for j in order if not lacking[j].all()][:MOST_COLUMNS]
+    return [column for column in in_parallel(_column, wanted) if column is not None]
 
 
-def _column(cells: pd.Series) -> _Column | None:
-    values = _as_numbers(cells)
-    if values[1] - values[0] == 1 and (np.diff(values) == 1).all():
+def _column(column: Column) -> _Column | None:
+    if column.shapes.all(SHORT_NUMBER):
+        parts, gaps = column.numbers
+    else:
+        values = column.by_row(_as_numbers(column.values))
+        parts, gaps = np.nan_to_num(values), np.isnan(values)
+    if parts[1] - parts[0] == 1 and not gaps.any() and (np.diff(parts) == 1).all():
         return None
-    present = ~np.isnan(values)
-    parts = np.where(present, values, 0)
-    sums = parts[:-1].cumsum()
+    rows = np.concatenate([*_near_their_sums(parts)])
+    return _Column(parts, gaps, rows)
+
+
+def _near_their_sums(parts: Float[np.ndarray, " row"]) -> Iterator[Int[np.ndarray, " subtotal"]]:
+    """Yield the rows that hold the sum of those above, a block at a time."""
+    least, total = parts.min(), 0.0
     # Sums soon outgrow every cell, and few rows are left to compare.
-    reach = 1.001 * max(parts.max(), -parts.min()) + 1e-7
-    rows = np.flatnonzero((-reach < sums) & (sums < reach)) + 1
-    agree = np.isclose(values[rows], sums[rows - 1]) & (values[rows] != 0)
-    return _Column(values, present, parts, rows[agree])
+    reach = 1.001 * max(parts.max(), -least) + 1e-7
+    for start in range(0, len(parts), ROWS_AT_ONCE):
+        block = parts[start : start + ROWS_AT_ONCE]
+        sums = np.append(total, block).cumsum()
+        rows = np.flatnonzero(np.abs(sums[:-1]) < reach)
+        yield start + rows[np.isclose(block[rows], sums[rows]) & (block[rows] != 0)]
+        if (total := sums[-1]) >= reach and least >= 0:
+            return
 
 
 def _as_numbers(cells: pd.Series) -> Float[np.ndarray, " row"]:
     texts = cells.astype("string[pyarrow]")
-    if (shapes := Shapes(texts)).all(SHORT_NUMBER):
-        return shapes.texts.cast(pa.float64()).to_numpy()
     return plain_numbers(texts.str.replace(" ?[$€£¥%] ?", "", regex=True))
 
 
@@ -106,14 +121,14 @@ def _subtotals(columns: list[_Column]) -> list[int]:
     """Return the first few rows in which most numbers are the sums of those above."""
     found = np.concatenate([column.subtotals for column in columns])
     rows, agreeing = np.unique(found[found >= LEAST_CASES], return_counts=True)
-    return rows[2 * agreeing >= sum(column.present[rows] for column in columns)][:3].tolist()
+    return rows[2 * agreeing >= sum(~column.gaps[rows] for column in columns)][:3].tolist()
 
 
 def _sums_above(
-    columns: list[np.ndarray], rows: list[int]
+    columns: list[np.ndarray], rows: list[int], add: Callable[[np.ndarray], float]
 ) -> dict[int, Float[np.ndarray, " column"]]:
     """Return the columns' sums above each of `rows`, which are in order."""
-    steps = [[column[a:b].sum() for column in columns] for a, b in pairwise([0, *rows])]
+    steps = [[add(column[a:b]) for column in columns] for a, b in pairwise([0, *rows])]
     return dict(zip(rows, np.cumsum(steps, axis=0), strict=True))
 
 
@@ -157,11 +172,14 @@ def _chance_of_cell(value: float, error: float, cases: Float[np.ndarray, " row"]
     return max(chance, (distances <= reach).mean(), 1e-8)
 
 
-def _chance_of_layout(rows: pd.DataFrame, cases: int, at: int) -> float:
+def _chance_of_layout(
+    table: list[Column], lines: pd.Index, step: int, cases: int, at: int
+) -> float:
     """Return the chance that a case leaves out what this row does, or stands apart as it does."""
-    above = rows.iloc[: cases : cases // HEAD_ROWS + 1].isna().to_numpy()
-    blanks = above[:, rows.iloc[at].isna().to_numpy()].all(axis=1).sum()
-    steps = np.abs(np.diff(rows.index[max(cases - HEAD_ROWS, 0) : cases + 1]))
+    gaps = [column.by_row(column.values.isna().to_numpy())[::step] for column in table]
+    above = np.array([column[_sample(cases)] for column in gaps]).T
+    blanks = above[:, [column[at] for column in gaps]].all(axis=1).sum()
+    steps = np.abs(np.diff(lines[::step][max(cases - HEAD_ROWS, 0) : cases + 1]))
     apart = ((steps[:-1] > 1).sum() + 1) / len(steps) if steps[-1] > 1 else 1
     return (blanks + 1) / (len(above) + 1) * apart
 

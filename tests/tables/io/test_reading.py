@@ -230,6 +230,12 @@ def workbook(rows, edit=lambda sheet: None):
     return file.getvalue()
 
 
+def test_a_workbook_with_units_above_its_numbers_is_refused(read):
+    rows = [["weight", "height"], ["kg", "cm"], [70, 181], [64, 165], [81, 177]]
+    with pytest.raises(TableError, match="line 2: 'kg' stands above unlike cells"):
+        read(workbook(rows), "t.xlsx")
+
+
 ROWS = [
     ["Wages"],
     [],

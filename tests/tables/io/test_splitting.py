@@ -5,7 +5,7 @@ import io
 import random
 import re
 
-import pandas as pd
+import pyarrow as pa
 import pytest
 
 from gmcjax.tables.io.formats import splitting
@@ -29,7 +29,7 @@ def by_python(text, separator):
 def by_blocks(text, separator):
     rows = []
     try:
-        for block in splitting.split(text, separator):
+        for block in splitting.split(text.encode(), separator):
             cells = block.table(separator).to_pylist()
             for line, width, row in zip(block.lines, block.widths, cells, strict=True):
                 assert not any([*row.values()][width:])
@@ -46,7 +46,7 @@ def test_rows_lines_and_faults_are_those_of_the_csv_module(separator, monkeypatc
     pieces += [f'{separator}"', f'"{separator}', '"\n']
     for _ in range(300):
         monkeypatch.setattr(splitting, "BLOCK", rng.choice([4, 100]))
-        text = "".join(rng.choices(pieces, k=rng.randrange(14)))
+        text = "".join(rng.choices(pieces, k=rng.choice([rng.randrange(14), 60])))
         assert by_blocks(text, separator) == by_python(text, separator), repr(text)
 
 
@@ -60,10 +60,26 @@ def test_a_long_cell_meets_the_limit_of_the_csv_module(cell):
 def test_a_shape_matches_where_its_cells_do(pattern):
     rng = random.Random(0)
     texts = ["".join(rng.choices("0001789.-eé", k=rng.randrange(7))) or None for _ in range(3000)]
-    chunks = [pd.Series(part, dtype="string[pyarrow]") for part in (texts[:1001], texts[1001:])]
     expected = [bool(text and re.fullmatch(pattern, text)) for text in texts[3:]]
-    cells = pd.concat(chunks).iloc[3:]
-    assert Shapes(cells).matching(pattern).tolist() == expected
-    assert Shapes(cells).any(pattern)
+    cells = pa.chunked_array([texts[:1001], texts[1001:]], pa.large_string())[3:]
+    assert Shapes(cells).where(re.compile(pattern).fullmatch).tolist() == expected
     assert not Shapes(cells).all(pattern)
-    assert Shapes(cells.where(expected)).all(pattern)
+    assert Shapes(cells.filter(expected)).all(pattern)
+
+
+def test_digits_keep_their_order_in_new_shapes():
+    rng = random.Random(0)
+    texts = ["".join(rng.choices("00179.,é", k=rng.randrange(7))) or None for _ in range(500)]
+    shapes = Shapes(pa.chunked_array([texts[:201], texts[201:]], pa.large_string())[3:])
+    table = str.maketrans(",", ".", ".é")
+    new = shapes.respelled({shape: shape.translate(table) for shape in shapes.counts()})
+    assert new.to_pylist() == [text and text.translate(table) for text in texts[3:]]
+
+
+def test_pairs_are_counted_across_blocks(monkeypatch):
+    monkeypatch.setattr(splitting, "BLOCK", 4)
+    rng = random.Random(0)
+    for size in range(40):
+        text = bytes(rng.choices(b"- ", k=size))
+        assert splitting.occurrences(text, b"- ") == text.count(b"- ")
+        assert splitting.occurrences(text, b"-") == text.count(b"-")

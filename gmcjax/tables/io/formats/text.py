@@ -1,5 +1,6 @@
 """Delimited text, such as CSV, perhaps compressed. Its cells are read as text."""
 
+import codecs
 import csv
 import io
 import json
@@ -18,10 +19,11 @@ from gmcjax.arguments import listing
 from gmcjax.errors import TableError
 from gmcjax.inference.long_form import LAYOUTS
 from gmcjax.tables.io.cleaning import clean
-from gmcjax.tables.io.formats.splitting import QuotingError, Rows, split
+from gmcjax.tables.io.formats.splitting import QuotingError, Rows, occurrences, split
 from gmcjax.tables.io.formulas import escape, unescape
 from gmcjax.tables.io.layout import find_table
 from gmcjax.tables.io.options import ReadOptions, Say
+from gmcjax.tables.io.shapes import starting
 from gmcjax.tables.notation import holds_text
 
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
@@ -33,25 +35,27 @@ SAMPLE = 20_000
 # Stands in for R's unquoted NA, which is a missing value whatever its column holds.
 BARE_NA = "<NA>"
 _COMMENT = re.compile(r"^#+( [^\r\n]*)?(?![^\r\n])", re.MULTILINE)
-_LEADING_COMMENTS = re.compile(r"(?:[ \t]*(?:(?:#|//|%)[^\r\n]*)?(?:\r\n?|\n))*+(?=[^\r\n])")
+_LEADING_COMMENTS = re.compile(rb"(?:[ \t]*(?:(?:#|//|%)[^\r\n]*)?(?:\r\n?|\n))*+(?=[^\r\n])")
 
 
 def read(path: Path, options: ReadOptions, say: Say, refuse: Say) -> pd.DataFrame:
     text = _text(path, options.encoding)
     separator, header_row = options.separator, options.header_row
-    if hint := re.match(r'"?sep=(.)"?(?=[\r\n])', text):
-        text, separator = text[hint.end() :], separator or hint[1]
+    if hint := re.match(r'"?sep=(.)"?(?=[\r\n])', _sample(text, 0)):
+        text, separator = text[len(hint[0].encode()) :], separator or hint[1]
     start = comments.end() if (comments := _LEADING_COMMENTS.match(text)) else 0
-    sample = text[start : start + SAMPLE]
+    sample = _sample(text, start)
     if header_row:
-        above = list(islice(re.finditer(r"\r\n?|\n", text), header_row - 1))
-        sample = text[above[-1].end() if above else 0 :][:SAMPLE]
-    separator = separator or _detect_separator(sample, text[-SAMPLE:]) or _usual_separator(path)
+        above = list(islice(re.finditer(rb"\r\n?|\n", text), header_row - 1))
+        sample = _sample(text, above[-1].end() if above else 0)
+    end = text[-4 * SAMPLE :].decode(errors="ignore")[-SAMPLE:]
+    separator = separator or _detect_separator(sample, end) or _usual_separator(path)
     # Spaces around a dash are a sign of a spreadsheet's accounting format.
-    padded = bool(re.search(r" - +[\"\r\n" + re.escape(separator) + "]", text))
-    quoting = "NA" in text and _quotes_all_text(sample, separator)
+    dash = f' - +(?:["\r\n]|{re.escape(separator)})'.encode()
+    padded = b" " in text and occurrences(text, b"- ") > 0 and bool(re.search(dash, text))
+    quoting = _quotes_all_text(sample, separator) and b"NA" in text
     cells, widths = _grid(path, text, start, separator, quoting)
-    escaped = "'" in text
+    escaped = b"'" in text
     del text  # A long file's would stay in memory beside its cells.
     table = find_table(path, cells, header_row, say, refuse)
     table = _unescaped(table) if escaped else table
@@ -76,15 +80,14 @@ def _usual_separator(path: Path) -> str:
 
 
 def _grid(
-    path: Path, text: str, start: int, separator: str, quoting: bool
+    path: Path, text: bytes, start: int, separator: str, quoting: bool
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Return the cells by line number, with blanks missing, and how many each line has."""
-    lines, bare = text.count("\n") + 1, ("NA", BARE_NA) if quoting else None
+    lines, bare = occurrences(text, b"\n") + 1, ("NA", BARE_NA) if quoting else None
+    comments = _quoted_comments(text[:start].decode(), separator).encode()
     numbers, widths, blocks = [], [], []
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        for rows in _rows(
-            path, _quoted_comments(text[:start], separator) + text[start:], separator
-        ):
+        for rows in _rows(path, comments + text[start:], separator):
             width = int(rows.widths.max())
             if width > MOST_COLUMNS or width * lines > MOST_TEXT_CELLS:
                 raise TableError(
@@ -106,7 +109,7 @@ def _grid(
     return table, pd.Series(np.concatenate(widths), index)
 
 
-def _rows(path: Path, text: str, separator: str) -> Iterator[Rows]:
+def _rows(path: Path, text: bytes, separator: str) -> Iterator[Rows]:
     try:
         yield from split(text, separator)
     except QuotingError as error:
@@ -127,17 +130,34 @@ def _quoted_comments(comments: str, separator: str) -> str:
     return file.getvalue()
 
 
-def _text(path: Path, encoding: str) -> str:
-    data = _unpacked(path) if path.suffix.lower() in CODECS else path.read_bytes()
-    encoding = json.detect_encoding(data) if encoding == "utf-8" else encoding
+def _text(path: Path, encoding: str) -> bytes:
+    """Return a file's text in UTF-8, which is how Arrow holds it."""
+    text = _unpacked(path) if path.suffix.lower() in CODECS else path.read_bytes()
+    encoding = json.detect_encoding(text) if encoding == "utf-8" else encoding
     remedy = "Save it as UTF-8, or name its encoding, such as --encoding cp1252."
     try:
-        text = data.decode(encoding).removeprefix("\N{BYTE ORDER MARK}")
+        if encoding != "utf-8" or not _is_utf8(text):
+            text = text.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
     except (UnicodeError, LookupError) as error:
         raise TableError(f"{path} is not {encoding} text: {error}. {remedy}") from error
-    if "\0" in text:
+    if b"\0" in text:
         raise TableError(f"{path} is not {encoding} text: it holds null bytes. {remedy}")
     return text
+
+
+def _is_utf8(text: bytes) -> bool:
+    """Python tells this only by making a copy."""
+    parts = [None, pa.py_buffer(np.array([0, len(text)])), pa.py_buffer(text)]
+    try:
+        pa.Array.from_buffers(pa.large_string(), 1, parts).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _sample(text: bytes, start: int) -> str:
+    # A character has at most four bytes, and the last may be cut.
+    return text[start : start + 4 * SAMPLE].decode(errors="ignore")[:SAMPLE]
 
 
 def _unpacked(path: Path) -> bytes:
@@ -196,7 +216,7 @@ def _per_line(mark: str, lines: list[str]) -> int:
 def _unescaped(table: pd.DataFrame) -> pd.DataFrame:
     table = table.set_axis(unescape(pd.Series(table.columns, dtype=object)).tolist(), axis=1)
     for j, (_, cells) in enumerate(table.items()):
-        if cells.str.startswith("'").any():
+        if starting(cells, ("'",)).any():
             table.isetitem(j, unescape(cells))
     return table
 
