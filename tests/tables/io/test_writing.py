@@ -10,6 +10,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from gmcjax import TableError
+from gmcjax.tables.io.formats import text as text_format
 from gmcjax.tables.io.formats.text import write_text
 from gmcjax.tables.io.formulas import unescape
 from gmcjax.tables.io.options import ReadOptions
@@ -129,6 +130,32 @@ def test_text_is_written_as_pandas_writes_it_however_it_is_cut(tmp_path, width):
     write_table((table[k : k + 1] for k in range(200)), tmp_path / "t.csv")
     expected = table.to_csv(index=False, lineterminator="\n")
     assert (tmp_path / "t.csv").read_bytes().decode() == expected
+
+
+@pytest.mark.parametrize("separator", ",\t")
+def test_every_dtype_is_spelled_as_pandas_spells_it(separator, monkeypatch):
+    monkeypatch.setattr(text_format, "LINES_AT_ONCE", 150)
+    rng, rows = np.random.default_rng(0), 400
+    whole = pd.Series(rng.integers(-50, 50, rows))
+    floats = pd.Series(rng.normal(size=rows) * 10.0 ** rng.integers(-8, 19, rows))
+    floats[:12] = [0, -0.0, 3, 1e-4, 9.9e-5, 1e10, 1e10 - 1, 1e16, np.inf, -np.inf, 5e-324, 0.1]
+    days, words = pd.to_datetime(whole, unit="D"), rng.choice(["a,b", 'é"', "c\td", ""], rows)
+    things = [1, 2.5, "x,y", True, Decimal("1.50"), datetime.date(2024, 1, 2), (1, 2)]
+    columns = [whole.astype(dtype) for dtype in ("Int8", "int64[pyarrow]", "Sparse[int]", float)]
+    columns += [floats.astype(d) for d in (float, "f4", "Float64", "Float32", "double[pyarrow]")]
+    columns += [(whole > 0).astype(dtype) for dtype in ("boolean", "bool[pyarrow]")]
+    columns += [days, pd.to_datetime(whole, unit="s"), days.dt.tz_localize("Europe/Oslo")]
+    columns += [days.dt.to_period("M"), days - days[0], days.astype("timestamp[us][pyarrow]")]
+    columns += [pd.Series(cells).astype("category") for cells in (words, whole, floats, days)]
+    columns += [pd.cut(whole, 3), pd.Series([things[i % len(things)] for i in whole])]
+    table = pd.concat(columns, axis=1, ignore_index=True)
+    table = table.mask(np.outer(np.arange(rows) % 17 == 16, np.arange(len(columns)) != 2))
+    table = table.assign(
+        whole=whole, flags=whole > 0, empty=None, none=pd.Categorical([None] * rows)
+    )
+    write_text([table], file := io.StringIO(), separator)
+    expected = table.to_csv(sep=separator, index=False, lineterminator="\n")
+    assert file.getvalue().splitlines() == expected.splitlines()
 
 
 def test_floats_keep_every_bit(tmp_path):

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import TextIO
 
@@ -19,12 +19,12 @@ from gmcjax.arguments import listing
 from gmcjax.errors import TableError
 from gmcjax.inference.long_form import LAYOUTS
 from gmcjax.tables.io.cleaning import clean
+from gmcjax.tables.io.formats import joining
 from gmcjax.tables.io.formats.splitting import QuotingError, Rows, occurrences, split
-from gmcjax.tables.io.formulas import escape, unescape
+from gmcjax.tables.io.formulas import unescape
 from gmcjax.tables.io.layout import find_table
 from gmcjax.tables.io.options import ReadOptions, Say
 from gmcjax.tables.io.shapes import starting
-from gmcjax.tables.notation import holds_text
 
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 LINES_AT_ONCE = 2**16
@@ -53,7 +53,7 @@ def read(path: Path, options: ReadOptions, say: Say, refuse: Say) -> pd.DataFram
     # Spaces around a dash are a sign of a spreadsheet's accounting format.
     dash = f' - +(?:["\r\n]|{re.escape(separator)})'.encode()
     padded = b" " in text and occurrences(text, b"- ") > 0 and bool(re.search(dash, text))
-    quoting = _quotes_all_text(sample, separator) and b"NA" in text
+    quoting = _quotes_all_text(sample, separator) and occurrences(text, b"NA") > 0
     cells, widths = _grid(path, text, start, separator, quoting)
     escaped = b"'" in text
     del text  # A long file's would stay in memory beside its cells.
@@ -136,13 +136,14 @@ def _text(path: Path, encoding: str) -> bytes:
     encoding = json.detect_encoding(text) if encoding == "utf-8" else encoding
     remedy = "Save it as UTF-8, or name its encoding, such as --encoding cp1252."
     try:
-        if encoding != "utf-8" or not _is_utf8(text):
-            text = text.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
+        if encoding not in ("utf-8", "utf-8-sig") or not _is_utf8(text):
+            text = text.decode(encoding).encode()
     except (UnicodeError, LookupError) as error:
         raise TableError(f"{path} is not {encoding} text: {error}. {remedy}") from error
     if b"\0" in text:
         raise TableError(f"{path} is not {encoding} text: it holds null bytes. {remedy}")
-    return text
+    # Some programs add a byte-order mark to a file that has one.
+    return text.removeprefix(codecs.BOM_UTF8).removeprefix(codecs.BOM_UTF8)
 
 
 def _is_utf8(text: bytes) -> bool:
@@ -243,9 +244,11 @@ def write_text(chunks: Iterable[pd.DataFrame], file: TextIO, separator: str = ",
         # R reads an empty text as a value, and as.mids would then drop its fills in silence.
         gap = "NA" if _is_for_r(chunk) else ""
         if not count:
-            file.write(_lines(pd.DataFrame([list(map(str, chunk.columns))]), separator))
-        for start in range(0, len(chunk), LINES_AT_ONCE):
-            file.write(_lines(chunk.iloc[start : start + LINES_AT_ONCE], separator, gap))
+            file.write(joining.header(chunk.columns, separator))
+        # Cut evenly: times are spelled by the finest in their part, so none may be tiny.
+        parts = len(chunk) // LINES_AT_ONCE + 1
+        for start, stop in pairwise(np.linspace(0, len(chunk), parts + 1, dtype=int)):
+            file.write(joining.lines(chunk.iloc[start:stop], separator, gap))
     file.flush()
 
 
@@ -259,35 +262,3 @@ def check(path: Path, rows: int, table: pd.DataFrame) -> None:
 
 def _is_for_r(table: pd.DataFrame) -> bool:
     return LAYOUTS["mice"].imputation in table.columns
-
-
-def _lines(table: pd.DataFrame, separator: str, gap: str = "") -> str:
-    table = table.copy(deep=False)
-    for j, (_, cells) in enumerate(list(table.items())):
-        if (escaped := escape(cells)) is not cells:
-            table.isetitem(j, escaped)
-    layout = {"sep": separator, "index": False, "header": False, "lineterminator": "\n"}
-    layout["na_rep"] = gap
-    lines = (not gap and _plain_lines(table, separator)) or table.to_csv(**layout)
-    # Older Pythons leave a lone carriage return unquoted, and a reader starts a new row there.
-    return table.to_csv(quoting=csv.QUOTE_ALL, **layout) if "\r" in lines else lines
-
-
-def _plain_lines(table: pd.DataFrame, separator: str) -> str | None:
-    """Return the lines by Arrow, which is ten times as fast as pandas, if no cell needs quotes.
-
-    The two spell floats differently, so those come here only where quotes can never be needed.
-    """
-    from pyarrow.csv import WriteOptions, write_csv
-
-    exact = all(dtype.kind in "iu" or holds_text(dtype) for dtype in table.dtypes)
-    # In a single column, a gap needs quotes.
-    if table.shape[1] < 2 or not (exact or all(dtype == "float64" for dtype in table.dtypes)):
-        return None
-    options = WriteOptions(include_header=False, delimiter=separator, quoting_style="none")
-    columns, lines = [pa.array(cells) for _, cells in table.items()], pa.BufferOutputStream()
-    try:
-        write_csv(pa.table(columns, names=[""] * len(columns)), lines, options)
-    except pa.ArrowInvalid:
-        return None
-    return str(lines.getvalue(), "utf-8")
