@@ -232,7 +232,7 @@ class Column:
         if isinstance(dtype, pd.CategoricalDtype):
             dtype = dtype.categories.dtype
         if self.levels is not None:
-            used, codes = np.unique(numbers.astype(np.int64), return_inverse=True)
+            codes, used = pd.factorize(numbers.astype(np.int64))
             levels = self.levels if like.empty else spelled_like(self.levels, like)
             return _series([levels[i] for i in used], dtype).take(codes)
         assert self.notation is not None
@@ -297,11 +297,10 @@ def _series(values: Values, dtype: Dtype) -> pd.Series:
 def put(cells: pd.Series, rows: Mask, values: pd.Series) -> pd.Series:
     """Return a copy of `cells` with `values` at `rows`. The dtype widens only if it must."""
     if isinstance(cells.dtype, pd.CategoricalDtype):
-        new = pd.Index(values.unique(), tupleize_cols=False).difference(
-            cells.cat.categories, sort=False
-        )
+        codes, used = pd.factorize(values.array)
+        new = pd.Index(used, tupleize_cols=False).difference(cells.cat.categories, sort=False)
         filled = (cells.cat.add_categories(new) if len(new) else cells).array.copy()
-        filled[rows] = values.array
+        filled[rows] = pd.Categorical(used, dtype=filled.dtype).take(codes, allow_fill=True)
         return pd.Series(filled, cells.index)
     if values.dtype != cells.dtype:
         if rows.all():
