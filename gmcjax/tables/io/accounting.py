@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from gmcjax.tables import spelling
-from gmcjax.tables.io.columns import Column
+from gmcjax.tables.io.columns import Column, in_parallel
 from gmcjax.tables.io.options import Say
 from gmcjax.tables.notation import matching
 
@@ -19,6 +19,7 @@ _MONEY_DASH = rf"[{_MONEY}]{_SPACES}{_DASH}|{_DASH}{_SPACES}[{_MONEY}]"
 _BRACKETED = rf"[{_MONEY}]?{_SPACES}\(.*\d.*\){_SPACES}[{_MONEY}]?"
 _SIGNED = rf".*[{_MONEY}].*"
 _TELLTALE = f"[({_MONEY}]|^{_DASH}$"
+_LETTER = r"[^\PLEeIiNnFfTtYy]"  # One that is in no exponent, and not in "infinity".
 _GROUPED = r".*\d[,.]\d{3}[,.]\d.*|.*\d,\d{3}"
 
 
@@ -35,12 +36,8 @@ def plain_amounts(
     `kept` has, by column, the texts that the spec gives a meaning, or None for all of them.
     `padded` tells that the file's dashes have spaces around them.
     """
-    amounts = {}
-    for j, (name, column) in enumerate(zip(names, columns, strict=True)):
-        telling = pc.any(pc.match_substring_regex(column.specimens(), _TELLTALE)).as_py()
-        meant = kept.get(name, set())
-        if telling and meant is not None and len(texts := _amounts(column, meant)):
-            amounts[j] = texts
+    found = in_parallel(_amounts, columns, [kept.get(name, set()) for name in names])
+    amounts = {j: texts for j, texts in enumerate(found) if texts is not None}
     plain = {
         j: matching(texts, f"{_BRACKETED}|{_MONEY_DASH}").any() for j, texts in amounts.items()
     }
@@ -67,9 +64,16 @@ def plain_amounts(
     return changed
 
 
-def _amounts(column: Column, meant: set[str]) -> pd.Series:
+def _amounts(column: Column, meant: set[str] | None) -> pd.Series | None:
     """Return a column's distinct texts if they are amounts in one currency."""
+    if meant is None or not pc.any(pc.match_substring_regex(column.specimens(), _TELLTALE)).as_py():
+        return None
     texts = column.as_text().without(meant).distinct()
+    # Prose has brackets too, and too many shapes to look at each.
+    long = pc.greater(pc.binary_length(texts.texts), spelling.LONGEST_GAP_MARK)
+    prose = pc.and_(long, pc.match_substring_regex(texts.texts, _LETTER))
+    if 3 * pc.sum(prose, min_count=0).as_py() > len(texts.values):
+        return None
     counts = texts.shapes.counts()
     found = [s for s in counts if re.fullmatch(_DASH, s) or not spelling.is_gap_mark(s)]
     shapes = {shape for shape in found if spelling.is_number(_plain(shape)) and "%" not in shape}
@@ -79,7 +83,7 @@ def _amounts(column: Column, meant: set[str]) -> pd.Series:
     labels = all(re.fullmatch(rf"\(\d\d?\)|{_DASH}", shape) for shape in shapes)
     if most and len(currencies) < 2 and not labels:
         return texts.values[texts.shapes.where(shapes.__contains__)]
-    return texts.values[:0]
+    return None
 
 
 def _plain(text: str) -> str:

@@ -15,7 +15,6 @@ from gmcjax.tables.io.accounting import plain_amounts
 from gmcjax.tables.io.columns import Column, in_parallel
 from gmcjax.tables.io.decimals import Readings, decimal_mark, number_readings, plain
 from gmcjax.tables.io.options import ReadOptions, Say
-from gmcjax.tables.io.shapes import first_texts
 from gmcjax.tables.io.totals import check_totals
 from gmcjax.tables.notation import HEAD_ROWS, holds_text
 
@@ -50,10 +49,10 @@ def clean(
     originals = [cells for _, cells in table.items()]
     stated = [levels.get(name, ()) for name in names]
     untouched = in_parallel(_column, originals)
-    columns = in_parallel(lambda c, s: _countable(c.without(missing), s), untouched, stated)
+    columns = in_parallel(lambda column: column.without(missing), untouched)
     kept = {name: set(meant) for name, meant in levels.items()} | dict.fromkeys(labels)
     for j, column in plain_amounts(names, columns, kept, padded_dashes, say, refuse).items():
-        columns[j] = column.distinct()
+        columns[j] = column.distinct()  # Two amounts may now be spelled alike.
     findings = in_parallel(_examine, columns, stated)
     file_marks = {
         mark
@@ -78,7 +77,7 @@ def clean(
         elif gaps and not readings:
             gaps = gaps & file_marks if guessing and not originals[j].hasnans else set()
             if code := next((mark for mark in gaps if _may_be_code(mark, unmarked)), None):
-                other = first_texts(unmarked.texts, 1)[0]
+                other = unmarked.first_texts[0]
                 refuse(
                     f"column {name!r}: {code!r} may be a gap, as among this file's numbers, or a "
                     f"code like {other!r}, as for Namibia, North America or sodium. If it is "
@@ -96,7 +95,7 @@ def clean(
                     f"If it means a gap, add --missing {min(left)!r}."
                 )
         columns[j] = unmarked if gaps == marks else columns[j].without(gaps)
-        if not readings and first_texts(unmarked.texts, 1) and (name not in labels or stated[j]):
+        if not readings and unmarked.first_texts and (name not in labels or stated[j]):
             columns[j] = _in_one_case(name, columns[j], stated[j], say)
     columns = in_parallel(_respelled, columns, changes)
     check_totals(columns, table.index, refuse)
@@ -127,26 +126,6 @@ def _column(cells: pd.Series) -> Column:
     return column.distinct()
 
 
-def _countable(column: Column, levels: Collection[str]) -> Column:
-    """Return the distinct values, unless all are of one sort, so that no count of them matters."""
-    if column.codes is not None or (
-        _of_one_sort(first_texts(column.texts, 50), levels)
-        and _of_one_sort(column.specimens().to_pylist(), levels)
-    ):
-        return column
-    return column.distinct()
-
-
-def _of_one_sort(texts: list[str], levels: Collection[str]) -> bool:
-    """Tell whether the texts, but for gaps, are all dates or all numbers with one decimal mark."""
-    texts = [text for text in texts if not spelling.is_gap_mark(text) or text in levels]
-    if all(spelling.looks_dated(text) and not spelling.is_number(text) for text in texts):
-        return True
-    return not any(map(spelling.is_choices, texts)) and any(
-        all(spelling.match_number(text, point) for text in texts) for point in ".,"
-    )
-
-
 def _examine(column: Column, levels: Collection[str]) -> _Findings:
     texts = column.specimens()
     short = texts.filter(pc.less_equal(pc.binary_length(texts), spelling.LONGEST_GAP_MARK))
@@ -164,7 +143,7 @@ def _may_be_code(mark: str, column: Column) -> bool:
     """Tell whether a column's other texts are regions or elements, as NA and Na can be."""
     if not (shape := {"NA": "[A-Z]{2}", "Na": "[A-Z][a-z]?"}.get(mark)):
         return False
-    others = column.texts.drop_null().to_pylist()
+    others = column.texts.unique().drop_null().to_pylist()
     alike = sum(bool(re.fullmatch(shape, text)) for text in others)
     return 2 * alike > len(others) or not _REGIONS.isdisjoint(map(str.upper, others))
 
@@ -175,11 +154,16 @@ def _in_one_case(name: str, column: Column, levels: Collection[str], say: Say) -
     Case stays where it may carry meaning: in identifiers, in a column with twins that are no
     words, such as the genotypes Aa and AA, and where `levels` has both spellings.
     """
-    assert column.codes is not None
-    present = column.values.notna().to_numpy()
-    values, counts = column.values.array[present], np.bincount(column.codes)[present]
-    free_text = naming.why_not_categories(name, values, counts, len(column.codes))
-    if not levels and (naming.named_as(name, "person") or free_text):
+    seldom_repeats = column.codes is None
+    if not levels and (
+        naming.named_as(name, "person") or (seldom_repeats and naming.named_as_code(name))
+    ):
+        return column
+    distinct = column.distinct() if seldom_repeats else column
+    present, rows = distinct.values.notna().to_numpy(), distinct.codes
+    assert rows is not None
+    values, counts = distinct.values.array[present], np.bincount(rows)[present]
+    if not levels and naming.why_not_categories(name, values, counts, len(rows)):
         return column
     spellings = defaultdict(list)
     for text in dict.fromkeys([*levels, *values.to_numpy()[np.argsort(-counts, kind="stable")]]):

@@ -12,7 +12,8 @@ from jaxtyping import Bool, Float, Int
 
 from gmcjax.arguments import Output
 from gmcjax.tables.io.shapes import Shapes, encoded
-from gmcjax.tables.notation import holds_text
+from gmcjax.tables.notation import HEAD_ROWS, holds_text
+from gmcjax.tables.spelling import is_number, looks_dated
 
 # No leading zero, and no more digits than a spreadsheet keeps of a whole number.
 _WHOLE = r"-?(0|[1-9]\d{0,14})"
@@ -47,9 +48,22 @@ class Column:
     def shapes(self) -> Shapes:
         return Shapes(self.texts)
 
-    def specimens(self) -> pa.Array:
-        """Return few texts that show all that the column holds, but for its digits."""
-        return self.shapes.distinct if self.codes is None else self.texts.drop_null()
+    @cached_property
+    def first_texts(self) -> list[str]:
+        """The first 50 distinct texts."""
+        found: dict[str, None] = {}
+        for start in range(0, len(self.texts), HEAD_ROWS):
+            texts = self.texts[start : start + HEAD_ROWS].unique().drop_null()
+            found |= dict.fromkeys(texts[:50].to_pylist())
+            if len(found) >= 50:
+                break
+        return list(found)[:50]
+
+    def specimens(self) -> pa.Array | pa.ChunkedArray:
+        """Return texts that show all that the column holds but for its digits, few if possible."""
+        if self.codes is None and any(is_number(t) or looks_dated(t) for t in self.first_texts):
+            return self.shapes.distinct
+        return self.texts
 
     def with_values(self, values: pd.Series) -> "Column":
         return Column(values, self.codes)

@@ -6,7 +6,6 @@ from statistics import median
 from gmcjax.tables import spelling
 from gmcjax.tables.io.columns import Column
 from gmcjax.tables.io.options import Say
-from gmcjax.tables.io.shapes import first_texts
 
 # The readings of a column of numbers: under each decimal mark that fits, the shapes that it
 # changes, with their plain forms.
@@ -15,29 +14,35 @@ Readings = dict[str, dict[str, str]]
 
 def number_readings(column: Column) -> Readings:
     """Return the readings that fit most of a column's values; none if they are not numbers."""
-    if (first := first_texts(column.texts, 50)) and not any(map(spelling.is_number, first)):
+    if (first := column.first_texts) and not any(map(spelling.is_number, first)):
         return {".": {}, ",": {}} if spelling.looks_dated(first[0]) and _dated(column) else {}
     shapes = column.shapes.distinct.to_pylist()
     if not set("".join(shapes)) - set("0123456789.-+eE") and any(map(needs_point, shapes)):
         return {".": {}}
     if any(map(spelling.is_choices, shapes)):
         return {}
-    counts = column.shapes.counts()
-    unread = {
-        point: sum(n for shape, n in counts.items() if not spelling.match_number(shape, point))
-        for point in ".,"
-    }
+    unread = {point: [s for s in shapes if not spelling.match_number(s, point)] for point in ".,"}
+    points = [point for point in unread if not unread[point]] or _best(column.distinct(), unread)
     return {
         point: {shape: new for shape in shapes if (new := plain(shape, point)) != shape}
-        for point, count in unread.items()
-        if count == min(unread.values()) and 3 * count <= column.values.count()
+        for point in points
     }
+
+
+def _best(column: Column, unread: dict[str, list[str]]) -> list[str]:
+    """Return the marks that leave the fewest values unread, if that is at most a third."""
+    counts = column.shapes.counts()
+    left = {point: sum(counts[shape] for shape in shapes) for point, shapes in unread.items()}
+    fewest = min(left.values())
+    return [p for p in left if left[p] == fewest and 3 * fewest <= column.values.count()]
 
 
 def _dated(column: Column) -> bool:
-    """Tell whether the first half of a column's texts are dates."""
-    dated = column.shapes.where(spelling.looks_dated)[column.texts.is_valid().to_numpy()]
-    return bool(dated[: len(dated) // 2 + 1].all())
+    """Tell whether the first half of a column's distinct texts are dates."""
+    if all(map(spelling.looks_dated, column.shapes.distinct.to_pylist())):
+        return True
+    texts = column.texts.unique().drop_null()
+    return all(map(spelling.looks_dated, texts[: len(texts) // 2 + 1].to_pylist()))
 
 
 def plain(text: str, point: str) -> str:

@@ -82,16 +82,6 @@ def starting(cells: pd.Series, starts: tuple[str, ...]) -> Bool[np.ndarray, " ro
     return texts.str.startswith(starts).to_numpy(bool, copy=True, na_value=False)
 
 
-def first_texts(texts: pa.ChunkedArray, count: int) -> list[str]:
-    """Return the first few texts that are not missing."""
-    found: list[str] = []
-    for chunk in texts.chunks:
-        found += chunk.drop_null()[: count - len(found)].to_pylist()
-        if len(found) == count:
-            break
-    return found
-
-
 def buffers(texts: pa.Array) -> tuple[Int[np.ndarray, " bound"], UInt8[np.ndarray, " byte"]]:
     """Return the bounds of large strings, counted from 0, and their bytes."""
     _, offsets, data = texts.buffers()
