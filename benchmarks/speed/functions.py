@@ -51,6 +51,16 @@ def read_table(tool: str, path: str) -> Task:
     return Task(lambda: read_table(path))
 
 
+def write_table(tool: str, rows: int, path: str) -> Task:
+    from benchmarks.scale import mixed_table
+    from gmcjax import write_table
+
+    table = mixed_table(rows)
+    if tool == "pandas":
+        return Task(lambda: table.to_csv(path, index=False))
+    return Task(lambda: write_table(table, path))
+
+
 def gelman_rubin(rows: int) -> Task:
     from gmcjax.diagnostics import gelman_rubin
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from benchmarks.scoreboard.tables import read_table, table_folder
 from benchmarks.timing import ROOT, measure
+from gmcjax import write_table
 
 Input = Callable[[Path], Path]  # From the run's scratch folder to a file.
 
@@ -62,6 +63,33 @@ def numbers(rows: int) -> Input:
         cells.mask(rng.random(cells.shape) < 0.1).add_prefix("x").to_csv(path, index=False)
 
     return scratch(f"numbers_{rows}.csv", make)
+
+
+def records(rows: int) -> Input:
+    """Twenty columns of measures, counts, labels, dates and quoted places, a tenth blank."""
+
+    def make(path: Path) -> None:
+        rng = np.random.default_rng(0)
+        kinds = [
+            lambda: rng.normal(size=rows).round(4),
+            lambda: rng.lognormal(3, 1, rows).round(2),
+            lambda: rng.normal(170, 9, rows).round(1),
+            lambda: pd.array(rng.poisson(4, rows)),
+            lambda: pd.array(rng.integers(18, 90, rows)),
+            lambda: pd.array(rng.integers(2, size=rows)),
+            lambda: np.datetime64("2015-01-01") + rng.integers(3000, size=rows),
+            lambda: labels("yes", "no"),
+            lambda: labels("Low", "Medium", "High"),
+            lambda: labels("Paris, France", "New York", "Zürich", "Rio de Janeiro"),
+        ]
+
+        def labels(*levels: str) -> pd.Categorical:
+            return pd.Categorical.from_codes(rng.integers(len(levels), size=rows), levels)
+
+        cells = pd.DataFrame({f"x{j}": kind() for j, kind in enumerate(2 * kinds)})
+        write_table(cells.mask(rng.random(cells.shape) < 0.1), path)
+
+    return scratch(f"records_{rows}.csv", make)
 
 
 def table_and_spec(name: str) -> tuple[Input | str, ...]:
