@@ -297,8 +297,8 @@ def _series(values: Values, dtype: Dtype) -> pd.Series:
 def put(cells: pd.Series, rows: Mask, values: pd.Series) -> pd.Series:
     """Return a copy of `cells` with `values` at `rows`. The dtype widens only if it must."""
     if isinstance(cells.dtype, pd.CategoricalDtype):
-        codes, used = pd.factorize(values.array)
-        new = pd.Index(used, tupleize_cols=False).difference(cells.cat.categories, sort=False)
+        codes, used = pd.factorize(values)
+        new = used.difference(cells.cat.categories, sort=False)
         filled = (cells.cat.add_categories(new) if len(new) else cells).array.copy()
         filled[rows] = pd.Categorical(used, dtype=filled.dtype).take(codes, allow_fill=True)
         return pd.Series(filled, cells.index)
