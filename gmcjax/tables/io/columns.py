@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import pyarrow as pa
 from jaxtyping import Bool, Float, Int
 
 from gmcjax.arguments import Output
-from gmcjax.tables.io.shapes import Shapes, encoded
+from gmcjax.tables.io.shapes import Shapes, encoded, once
 from gmcjax.tables.notation import HEAD_ROWS, holds_text
 from gmcjax.tables.spelling import is_number, looks_dated
 
@@ -36,7 +35,8 @@ class Column:
         firsts = np.unique(codes, return_index=True)[1]
         return Column(self.values.iloc[firsts].reset_index(drop=True), self.by_row(codes))
 
-    @cached_property
+    @property
+    @once
     def texts(self) -> pa.ChunkedArray:
         """The values, with gaps for a workbook's numbers and dates."""
         texts = self.values
@@ -44,11 +44,13 @@ class Column:
             texts = texts.where([isinstance(value, str) for value in texts])
         return pa.chunked_array(pa.array(texts.astype("string[pyarrow]"))).cast(pa.large_string())
 
-    @cached_property
+    @property
+    @once
     def shapes(self) -> Shapes:
         return Shapes(self.texts)
 
-    @cached_property
+    @property
+    @once
     def first_texts(self) -> list[str]:
         """The first 50 distinct texts."""
         found: dict[str, None] = {}
@@ -98,7 +100,8 @@ class Column:
     def cells(self) -> pd.api.extensions.ExtensionArray:
         return self.values.array if self.codes is None else self.values.array.take(self.codes)
 
-    @cached_property
+    @property
+    @once
     def numbers(self) -> tuple[Float[np.ndarray, " row"], Bool[np.ndarray, " row"]]:
         """The rows of a column of plain numbers, with 0 for a gap, and which are gaps."""
         parts = [chunk.cast(pa.float64()).fill_null(0).to_numpy() for chunk in self.texts.chunks]

@@ -4,7 +4,8 @@ A cell's shape has a 1 for each digit but a leading zero: -0.25 and -0.73 are bo
 """
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import wraps
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Int, UInt8
 
+from gmcjax.arguments import Output
+
 _ZERO, _ONE = np.frombuffer(b"01", np.uint8)
+
+
+def once(method: Callable[[Any], Output]) -> Callable[[Any], Output]:
+    """Keep a method's result. Python 3.11's `cached_property` makes all threads take turns."""
+
+    @wraps(method)
+    def kept(self: object) -> Output:
+        if method.__name__ not in (results := vars(self)):
+            results[method.__name__] = method(self)
+        return results[method.__name__]
+
+    return kept
 
 
 class Shapes:
@@ -21,7 +36,8 @@ class Shapes:
     def __init__(self, texts: pa.ChunkedArray) -> None:
         self.texts = texts
 
-    @cached_property
+    @property
+    @once
     def _coded(self) -> tuple[pa.Array, Int[np.ndarray, " text"]]:
         return encoded(pa.chunked_array(map(_shapes, self.texts.chunks), pa.large_string()))
 

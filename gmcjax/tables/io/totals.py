@@ -141,10 +141,11 @@ def _chance(
     """Return about how likely a case is to lie as near to the sums or the means as `row` does."""
     errors: dict[int, float] = {}
     given = np.flatnonzero(~np.isnan(row) & (counts >= LEAST_CASES)).tolist()
+    largest = np.fmax.reduce(np.abs(cases), initial=0)
     for j in given:
         slack = max(_last_place(row[j]) / 2, 1e-9 * abs(row[j]))
         # The parts may have been rounded after the sum was taken. Doses that double come near too.
-        parts = abs(row[j]) > 2.1 * np.nanmax(np.abs(cases[:, j]), initial=0)
+        parts = abs(row[j]) > 2.1 * largest[j]
         spread = min(min(slack, 0.5) * math.sqrt(counts[j]), abs(row[j]) / 100) * parts
         for target, room in ((sums[j], slack + spread), (sums[j] / counts[j], slack)):
             if abs(row[j] - target) <= room * (1 + 1e-9):

@@ -77,7 +77,7 @@ def test_digits_keep_their_order_in_new_shapes():
 
 
 def test_pairs_are_counted_across_blocks(monkeypatch):
-    monkeypatch.setattr(splitting, "BLOCK", 4)
+    monkeypatch.setattr(splitting, "BLOCK", 64)
     rng = random.Random(0)
     for size in range(40):
         text = bytes(rng.choices(b"- ", k=size))

@@ -74,9 +74,10 @@ class Rows(NamedTuple):
 
 def occurrences(text: bytes, part: bytes) -> int:
     """Count where a byte or two occur, in a fifth of the time of `bytes.count`."""
-    count, whole = 0, np.frombuffer(text, np.uint8)
-    for start in range(0, len(text) - len(part) + 1, BLOCK):
-        size = min(BLOCK, len(text) - len(part) + 1 - start)
+    count, whole, starts = 0, np.frombuffer(text, np.uint8), len(text) - len(part) + 1
+    step = BLOCK // 16 + 1  # The system takes larger arrays back, and clears them anew each time.
+    for start in range(0, starts, step):
+        size = min(step, starts - start)
         found = (whole[start + i :][:size] == byte for i, byte in enumerate(part))
         count += int(np.count_nonzero(reduce(np.logical_and, found)))
     return count

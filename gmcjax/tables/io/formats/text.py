@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import pandas as pd
@@ -38,30 +38,43 @@ _COMMENT = re.compile(r"^#+( [^\r\n]*)?(?![^\r\n])", re.MULTILINE)
 _LEADING_COMMENTS = re.compile(rb"(?:[ \t]*(?:(?:#|//|%)[^\r\n]*)?(?:\r\n?|\n))*+(?=[^\r\n])")
 
 
+class _Grid(NamedTuple):
+    """A file's cells by line number, with blanks missing, and what its text shows of them."""
+
+    cells: pd.DataFrame
+    widths: pd.Series  # How many cells each line has.
+    separator: str
+    padded: bool  # Spaces around a dash are a sign of a spreadsheet's accounting format.
+    quoting: bool
+    escaped: bool
+
+
 def read(path: Path, options: ReadOptions, say: Say, refuse: Say) -> pd.DataFrame:
-    text = _text(path, options.encoding)
-    separator, header_row = options.separator, options.header_row
+    grid = _read_grid(path, options)
+    table = find_table(path, grid.cells, options.header_row, say, refuse)
+    table = _unescaped(table) if grid.escaped else table
+    table = _with_last_gaps(table, grid.widths) if table.shape[1] == 1 else table
+    _say_splitting(table, grid.widths.reindex(table.index), say)
+    return clean(table, options, say, refuse, grid.separator, grid.padded, [BARE_NA] * grid.quoting)
+
+
+def _read_grid(path: Path, options: ReadOptions) -> _Grid:
+    """A long file's text is held only here, so that it leaves memory before the checks."""
+    text, separator = _text(path, options.encoding), options.separator
     if hint := re.match(r'"?sep=(.)"?(?=[\r\n])', _sample(text, 0)):
         text, separator = text[len(hint[0].encode()) :], separator or hint[1]
     start = comments.end() if (comments := _LEADING_COMMENTS.match(text)) else 0
     sample = _sample(text, start)
-    if header_row:
-        above = list(islice(re.finditer(rb"\r\n?|\n", text), header_row - 1))
+    if options.header_row:
+        above = list(islice(re.finditer(rb"\r\n?|\n", text), options.header_row - 1))
         sample = _sample(text, above[-1].end() if above else 0)
     end = text[-4 * SAMPLE :].decode(errors="ignore")[-SAMPLE:]
     separator = separator or _detect_separator(sample, end) or _usual_separator(path)
-    # Spaces around a dash are a sign of a spreadsheet's accounting format.
     dash = f' - +(?:["\r\n]|{re.escape(separator)})'.encode()
     padded = b" " in text and occurrences(text, b"- ") > 0 and bool(re.search(dash, text))
     quoting = _quotes_all_text(sample, separator) and occurrences(text, b"NA") > 0
-    cells, widths = _grid(path, text, start, separator, quoting)
-    escaped = b"'" in text
-    del text  # A long file's would stay in memory beside its cells.
-    table = find_table(path, cells, header_row, say, refuse)
-    table = _unescaped(table) if escaped else table
-    table = _with_last_gaps(table, widths) if table.shape[1] == 1 else table
-    _say_splitting(table, widths.reindex(table.index), say)
-    return clean(table, options, say, refuse, separator, padded, [BARE_NA] * quoting)
+    cells, widths = _cells(path, text, start, separator, quoting)
+    return _Grid(cells, widths, separator, padded, quoting, b"'" in text)
 
 
 def write(chunks: Iterable[pd.DataFrame], path: Path, target: Path) -> None:
@@ -79,7 +92,7 @@ def _usual_separator(path: Path) -> str:
     return "\t" if inner_suffix(path) == ".tsv" else ","
 
 
-def _grid(
+def _cells(
     path: Path, text: bytes, start: int, separator: str, quoting: bool
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Return the cells by line number, with blanks missing, and how many each line has."""
@@ -97,6 +110,8 @@ def _grid(
             blocks.append(pool.submit(rows.table, separator, bare))
             numbers.append(rows.lines)
             widths.append(rows.widths)
+            if len(blocks) > 2 * pa.cpu_count():  # Blocks that wait take memory.
+                blocks[-2 * pa.cpu_count()].result()
     if not blocks:
         return pd.DataFrame(), pd.Series()
     grid = pa.concat_tables([block.result() for block in blocks], promote_options="default")
