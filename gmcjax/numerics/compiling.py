@@ -4,13 +4,22 @@ import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, wraps
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
+from jax import lax
 
-# Marks a value to compute once and store. XLA would otherwise recompute it inside each consumer,
-# for every element of a broadcast.
-barrier = jax.lax.optimization_barrier
+Arrays = TypeVar("Arrays")
+
+
+def barrier(arrays: Arrays) -> Arrays:
+    """Compute arrays once and store them, where XLA would recompute them inside each consumer.
+
+    They are stored with a further axis, so that none takes the memory of one of its inputs. A loop
+    that overwrites its input runs without vector instructions.
+    """
+    apart = jax.tree.map(lambda x: lax.expand_dims(x, [0]), arrays)
+    return jax.tree.map(lambda x: lax.squeeze(x, [0]), lax.optimization_barrier(apart))
 
 
 def current_device() -> Any:  # noqa: ANN401 (JAX gives its devices no type)

@@ -97,6 +97,12 @@ def log_normal_mass(
     return log - jnp.where(narrow | deep, at * at / 2, 0)
 
 
+def log_total(logit: Float[Array, "choice *row"]) -> Float[Array, "*row"]:
+    """Return `logsumexp` over the first axis. XLA vectorises sums that are written out."""
+    top = barrier(reduce(jnp.maximum, logit))
+    return top + jnp.log(reduce(jnp.add, barrier(jnp.exp(logit - top))))
+
+
 @full_precision
 def pick(u: Float[Array, " row"], logit: Float[Array, "choice row"]) -> Int[Array, " row"]:
     """Turn one uniform per row into a choice with probability proportional to exp(logit)."""

@@ -97,7 +97,6 @@ def draw_entries(
         (u, offset), bounds = now, bounds_of(j, now)
         for shift in (effects, offset):
             bounds = bounds if shift is None else bounds - look_up(shift, j)
-        # Bounds travel as slices of one array: a loop that overwrites its input is not vectorised.
         bounds, (mean, sd) = barrier(bounds), given.of_rows(j, u, label)
         return barrier(truncated_normal(look_up(uniforms, j), mean, sd, *bounds)), mean, sd, bounds
 
@@ -114,7 +113,7 @@ def draw_entries(
         # A target keeps its z, or in a gap its u.
         proposed = barrier(proposed - jnp.where(cells.gaps, 0, new - offset))
         means = barrier(jnp.stack([mean, given.of_rows(j, proposed, label)[0]]))
-        errors = (jnp.stack([entry, look_up(u, j)]) - means) / sd
+        errors = barrier((jnp.stack([entry, look_up(u, j)]) - means) / sd)
         forth, back = barrier(errors**2 / 2 + log_normal_mass(means, sd, *bounds))
         before, after = parents.log_density(jnp.hstack([u, proposed])).reshape(2, -1)
         accept = barrier(look_up(parents.log_uniforms, j) < after - before + forth - back)

@@ -16,7 +16,7 @@ from gmcjax.gmc.model.density import ComponentLaws, Latent, pulls
 from gmcjax.gmc.model.state import FAR, Cells, Groups, Parameters, Rows
 from gmcjax.gmc.model.warp import GRID, rewarp
 from gmcjax.numerics.compiling import barrier
-from gmcjax.numerics.draws import pick
+from gmcjax.numerics.draws import log_total, pick
 from gmcjax.numerics.gather import look_up, take
 from gmcjax.numerics.noise import Noise
 
@@ -196,7 +196,7 @@ def move_groups(
     joint = pulls(jnp.hstack([u, moved]), laws.precision, laws)[1]
     joint += log_group_prior(proposals, jnp.hstack([group, new]))
     joint = barrier(joint.T).reshape(-1, *ratio.shape)
-    ratio += jax.nn.logsumexp(joint, 0)
+    ratio += log_total(joint)
     fits = agrees(moved + new_shift, held, cells, parameters.knots)
     accept = barrier(fits & (jnp.log(uniforms.accept) < ratio[1] - ratio[0]))
     label = pick(uniforms.label, barrier(jnp.where(accept, joint[:, 1], joint[:, 0])))

@@ -7,7 +7,6 @@ apart there. Given z, a row could then never pass between them, and nor could on
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.nn import logsumexp
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
@@ -16,7 +15,7 @@ from gmcjax.gmc.model.density import ComponentLaws, Latent, log_joint
 from gmcjax.gmc.model.state import Cells, Parameters, Rows
 from gmcjax.gmc.model.terms import offset_at
 from gmcjax.numerics.compiling import barrier
-from gmcjax.numerics.draws import pick
+from gmcjax.numerics.draws import log_total, pick
 from gmcjax.numerics.gather import look_up, take
 
 WIDE = 0.15
@@ -58,8 +57,8 @@ def move_labels(
         offset = barrier(offset_at(parameters, z, rows.group))
         moved = barrier(moved - held * (offset - rows.offset))
         back, z = fit_of(moved), moved + effects + offset
-        totals = logsumexp(barrier(jnp.stack([fit, back]) + jnp.transpose(log_prior)), 1)
-        gain += totals[0] - totals[1]
+        totals = log_total(barrier(jnp.hstack([x + jnp.transpose(log_prior) for x in (fit, back)])))
+        gain += totals[:n] - totals[n:]
     before, after = log_joint(jnp.hstack([u, moved]), both, laws).reshape(2, n)
     gain += after - take(fit, new[None], 0)[0] - before + take(back, label[None], 0)[0]
     accept = barrier((jnp.log(uniforms[1]) < gain) & agrees(z, held, cells, parameters.knots))

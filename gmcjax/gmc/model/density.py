@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from gmcjax.gmc.model.state import Parameters
 from gmcjax.numerics.compiling import barrier
-from gmcjax.numerics.gather import look_up
+from gmcjax.numerics.gather import look_up, take
 from gmcjax.numerics.linalg import apply, diagonal, invert, log_det, whitener
 
 Latent = Float[Array, "latent row"]
@@ -58,6 +58,8 @@ def pulls(
 
 def log_joint(u: Latent, label: Labels, laws: ComponentLaws) -> Float[Array, " row"]:
     """Return the log of the weight times the density, in each row's own component."""
+    if len(u) > 4 * len(laws.mean):  # A product for all components beats gathering large matrices.
+        return take(pulls(u, laws.precision, laws)[1], label[:, None], 1)[:, 0]
     d, centred = len(u), barrier(u.T - look_up(laws.mean, label))
     # Each gather is of one contiguous run, padded to whole vector registers.
     columns = barrier(jnp.pad(laws.whiten.transpose(2, 0, 1), ((0, 0), (0, 0), (0, -d % 8))))
