@@ -5,9 +5,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ContextDecorator
+from functools import lru_cache
 from typing import Self, TypeVar
 
 import jax
+from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 Job = TypeVar("Job")
@@ -19,6 +22,34 @@ def core_count() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+@lru_cache(1)
+def _blas(modules: int) -> ThreadpoolController:
+    """The search for libraries is slow, and new ones come only with new `modules`."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _OneBlasThread(ContextDecorator):
+    """Holds BLAS to one thread while anyone is inside. Its idle threads spin, and starve ours."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limit = _blas(len(sys.modules)).limit(limits=1)
+            self._inside += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()
 
 
 class WorkerPool:
@@ -63,7 +94,7 @@ class WorkerPool:
             with jax.enable_x64(x64), jax.default_device(device):
                 return work(job)
 
-        with ThreadPoolExecutor(core_count()) as pool:
+        with one_blas_thread, ThreadPoolExecutor(core_count()) as pool:
             try:
                 return list(pool.map(in_callers_settings, jobs))
             except BaseException:

@@ -22,7 +22,7 @@ from gmcjax.gmc.run.chains import Chains
 from gmcjax.gmc.run.preparing import Devices, prepare
 from gmcjax.gmc.strata import Strata, refuse_bare_strata, strata_of, stratum_seed
 from gmcjax.inference.frames import split
-from gmcjax.parallel import WorkerPool
+from gmcjax.parallel import WorkerPool, one_blas_thread
 from gmcjax.rules.learning import learn_rules, rule_options
 from gmcjax.sensitivity.departure import Assumptions
 from gmcjax.spec.learned import parse_learned
@@ -204,6 +204,7 @@ def impute(
     return Strata(fits, by, schema, settings, seed, table.copy()).impute(m=m, progress=progress)
 
 
+@one_blas_thread
 def _examined(
     table: Table, spec: Mapping[Any, Any] | None, named: Mapping[str, Any]
 ) -> tuple[Table, Schema, Options]:

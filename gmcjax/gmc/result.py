@@ -16,7 +16,7 @@ from gmcjax.gmc.posterior.draws import Posterior
 from gmcjax.gmc.posterior.sharing import EntityStructure, Sharing, anonymise, without_values
 from gmcjax.gmc.run.chains import Chains
 from gmcjax.inference.results import Draws, Result
-from gmcjax.parallel import WorkerPool
+from gmcjax.parallel import WorkerPool, one_blas_thread
 from gmcjax.rules.keeping import Rulebook
 from gmcjax.tables.codec.given import Table
 from gmcjax.tables.codec.schema import Schema
@@ -45,6 +45,7 @@ class GMCResult(Result):
     _sharing: Sharing | None = None  # None until the fit has been made shareable.
 
     @classmethod
+    @one_blas_thread
     def of(cls, schema: Schema, table: Table, chains: Chains) -> Self:
         assert chains.record is not None
         record, columns = chains.record, schema.modelled

@@ -21,7 +21,7 @@ from gmcjax.gmc.run.screening import screen
 from gmcjax.gmc.run.structure import check_names, find_structure, known_cells, with_keys
 from gmcjax.memory import check_memory
 from gmcjax.numerics.compiling import current_device
-from gmcjax.parallel import core_count
+from gmcjax.parallel import core_count, one_blas_thread
 from gmcjax.rules.keeping import Rulebook
 from gmcjax.tables.codec.column import Column
 from gmcjax.tables.codec.given import Table
@@ -32,6 +32,7 @@ MOST_LATENT = 1000
 Devices: TypeAlias = Sequence[jax.Device] | jax.Device
 
 
+@one_blas_thread
 def prepare(
     schema: Schema,
     table: Table,

@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 
 from gmcjax.gmc.model.state import FAR, Cells, Terms
 from gmcjax.gmc.run.candidates import FEWEST_ROWS, STEPS, Candidates, Factor, Term
+from gmcjax.parallel import WorkerPool
 
 SLOTS, PARENTS, VARYING = 12, 8, 4
 # A term's prior odds are (EVEN_ODDS / candidates) ** SPARSITY. The power is over 1, so that false
@@ -49,7 +50,7 @@ def screen(cells: Cells, grouping: int | None, time: int | None) -> Layer | None
     log_odds += 2 * np.log(min(rows / SHORT_TABLE, 1))
     # Terms that set the same columns in the other direction are rivals, and the best one blocks
     # them. So the target with most to gain goes first.
-    found = [table.search(j, log_odds) for j in range(d)]
+    found = WorkerPool().map(lambda j: table.search(j, log_odds), range(d))
     weight = np.where(table.binary, BINARY_TARGET, 1)
     found.sort(key=lambda terms: -sum(max(gain, 0) * weight[t.target] for gain, t in terms))
     ranked = [(gain, term) for terms in found for gain, term in terms]
