@@ -42,7 +42,7 @@ def measure(command: Sequence[object], timeout: float, cache_folder: Path | None
     """Run a command in the repository's root. Without a folder, its compile cache is empty."""
     with tempfile.TemporaryDirectory() as empty:
         folder = Path(cache_folder or empty)
-        caches = {"JAX_COMPILATION_CACHE_DIR": str(folder / "jax"), "XDG_CACHE_HOME": str(folder)}
+        caches = {"JAX_COMPILATION_CACHE_DIR": str(folder / "jax"), "GMCJAX_CACHE_DIR": str(folder)}
         # Linux starts a child's peak memory at its parent's, so a small process is the parent.
         parent = [sys.executable, "-I", "-S", __file__, str(timeout), *map(str, command)]
         report = subprocess.check_output(parent, cwd=ROOT, env=os.environ | caches)

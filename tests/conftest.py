@@ -24,9 +24,10 @@ gc.set_threshold(50_000)  # Tracing makes many lasting objects.
 
 def pytest_configure(config):
     """Share compiled code between the processes of this run, and with no other run."""
+    folder = TemporaryDirectory(prefix="gmcjax-tests-")
+    config.add_cleanup(folder.cleanup)
+    os.environ.setdefault("GMCJAX_CACHE_DIR", folder.name)
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        folder = TemporaryDirectory(prefix="gmcjax-tests-")
-        config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
         # Only with a cap does JAX lock the folder, so that no one reads a half-written file.
         os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(10**9)

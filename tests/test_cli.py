@@ -275,7 +275,6 @@ def test_an_interrupted_write_leaves_the_old_file(run, monkeypatch):
     assert len(list(Path().iterdir())) == 3
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="Other systems place the cache otherwise.")
 def compiling_command(folder):
     """Return the quickest command that compiles: a long simulation of a vine."""
     normal, pairs = (
@@ -291,8 +290,9 @@ def compiling_command(folder):
     return [sys.executable, "-m", "gmcjax", "simulate", path, "-n", "140000", "--seed", "0"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems place the cache otherwise.")
 def test_the_program_caches_compiled_code_in_the_users_folder_and_mends_it(tmp_path):
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_COMPILATION")}
+    environment = {k: v for k, v in os.environ.items() if "_CACHE_" not in k}
     environment |= {"XDG_CACHE_HOME": str(tmp_path)}
     environment |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     command = compiling_command(tmp_path)

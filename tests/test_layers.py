@@ -19,7 +19,7 @@ FRONT = {"__init__", "__main__", "cli", "plots", "report", "sklearn"}
 FACADES = {"copula_hfunctions", "copula_lpdfs", "copulas", "datasets", "diagnostics", "pooling"}
 FACADES |= {"loading", "model", "options", "reading", "studies", "writing"}
 METHODS = {"abc", "dprob", "frugal", "gmc", "polls"}
-BASE = {"arguments", "atomic", "errors", "memory", "parallel"}
+BASE = {"arguments", "atomic", "caching", "errors", "memory", "parallel"}
 LAYERS = [
     FRONT,
     FACADES,

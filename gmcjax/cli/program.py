@@ -17,9 +17,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from gmcjax.atomic import exiting_on_signals
+from gmcjax.caching import MOST_BYTES, cache_folder
 from gmcjax.errors import ConvergenceWarning, GmcjaxError, GmcjaxWarning
 
-CACHE_BYTES = 500_000_000
 UNREADABLE_ENTRY = r"Error reading persistent compilation cache entry for '(.+?)': "
 TABLE_HELP = "a .csv, .tsv, .txt, .csv.gz, .xlsx, .parquet, .sav, .zsav, .dta or .xpt file"
 EXAMPLES = """\
@@ -36,12 +36,10 @@ Progress and notes go to standard error. See 'gmcjax COMMAND --help' for each co
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Own the process: turn on JAX's compile cache, then run one command."""
-    from platformdirs import user_cache_path
-
     # A folder of the user's choice may hold other programs' entries, which a cap would evict.
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(user_cache_path("gmcjax") / "jax")
-        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := cache_folder()):
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder / "jax")
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(MOST_BYTES))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     if "JAX_COMPILATION_CACHE_MAX_SIZE" in os.environ:
         # One entry with no time of use, left by a write cut short, stops all of JAX 0.10's writes.

@@ -4,15 +4,14 @@ import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax import lax
+from jaxtyping import PyTree
 
-Arrays = TypeVar("Arrays")
 
-
-def barrier(arrays: Arrays) -> Arrays:
+def barrier(arrays: PyTree) -> PyTree:
     """Compute arrays once and store them, where XLA would recompute them inside each consumer.
 
     They are stored with a further axis, so that none takes the memory of one of its inputs. A loop
@@ -44,29 +43,34 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def quick_jit(function: Callable[..., Any], brief: bool = False) -> Callable[..., Any]:
-    """Return `jax.jit(function)`, with compiler options that apply to it alone.
+def compiler_options(brief: bool) -> dict[str, Any]:
+    """Return XLA's options for the current device.
 
     `brief` saves a quarter of the compiling, and costs nothing where all loops are simple.
     """
+    options: dict[str, Any] = {}
+    if on_cpu():
+        options["xla_cpu_prefer_vector_width"] = 512
+        skipped = []
+        if brief:
+            options["xla_backend_optimization_level"] = 1
+            skipped.append("while-loop-invariant-code-motion")
+        if jax.__version_info__ < (0, 11):
+            # The older emitters compile in half the time, and the pass would undo `barrier`.
+            options["xla_cpu_use_fusion_emitters"] = False
+            skipped.append("cse_barrier_expander")
+        options["xla_disable_hlo_passes"] = ",".join(skipped)
+    elif current_device().platform == "gpu":
+        # Sums by group would otherwise add in no fixed order, and a seed would not repeat.
+        options["xla_gpu_exclude_nondeterministic_ops"] = True
+    return options
+
+
+def quick_jit(function: Callable[..., Any], brief: bool = False) -> Callable[..., Any]:
+    """Return `jax.jit(function)`, with `compiler_options` that apply to it alone."""
 
     @cache
     def jitted(cpu: bool) -> Callable[..., Any]:
-        options: dict[str, Any] = {}
-        if cpu:
-            options["xla_cpu_prefer_vector_width"] = 512
-            skipped = []
-            if brief:
-                options["xla_backend_optimization_level"] = 1
-                skipped.append("while-loop-invariant-code-motion")
-            if jax.__version_info__ < (0, 11):
-                # The older emitters compile in half the time, and the pass would undo `barrier`.
-                options["xla_cpu_use_fusion_emitters"] = False
-                skipped.append("cse_barrier_expander")
-            options["xla_disable_hlo_passes"] = ",".join(skipped)
-        elif current_device().platform == "gpu":
-            # Sums by group would otherwise add in no fixed order, and a seed would not repeat.
-            options["xla_gpu_exclude_nondeterministic_ops"] = True
-        return jax.jit(function, compiler_options=options)
+        return jax.jit(function, compiler_options=compiler_options(brief))
 
     return wraps(function)(lambda *arguments: jitted(on_cpu())(*arguments))

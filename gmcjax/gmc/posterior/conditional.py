@@ -4,7 +4,6 @@ Gibbs steps alone would leave a row with many gaps in whichever component it sta
 row starts from importance sampling with its gaps integrated out, and Gibbs steps only polish it.
 """
 
-from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,19 +12,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, UInt32
 
 from gmcjax.gmc.gibbs.rows import Model, draw_rows
 from gmcjax.gmc.model.state import Cells, Parameters, Rows
 from gmcjax.gmc.model.terms import offset_at
 from gmcjax.gmc.posterior.particles import Block, blocks_of, run_filter
 from gmcjax.gmc.run.layout import from_blocks
-from gmcjax.numerics.compiling import quick_jit
 from gmcjax.numerics.draws import (
+    GENERATOR,
     Key,
     substream,
     to_normal,
 )
+from gmcjax.numerics.programs import Program
 from gmcjax.parallel import WorkerPool
 
 POLISH = 8  # Gibbs steps, and as many again for each grouping.
@@ -54,9 +54,9 @@ def draw_labelled(
     """As `draw_given`, with the rows' components."""
     drawn, n = [], len(cells.present)
     with jax.enable_x64(False):
-        placed = jax.device_put(parameters)
+        placed, words = jax.device_put(parameters), jax.random.key_data(key)
         for number, block in enumerate(blocks_of(cells, parameters)):
-            drawn.append(jax.tree.map(np.asarray, _drawer(count)(key, number, block, placed)))
+            drawn.append(jax.tree.map(np.asarray, _drawer(count)(words, number, block, placed)))
             workers.tick(count * int(block.cells.present.sum()))
     return Drawn(*(np.hstack(list(from_blocks(np.stack(x), n))) for x in zip(*drawn, strict=True)))
 
@@ -94,11 +94,12 @@ def with_new_groups(parameters: Parameters, fresh: list[int]) -> Parameters:
 
 
 @cache
-def _drawer(count: int) -> Callable[..., tuple[Array, ...]]:
+def _drawer(count: int) -> Program:
     def draw_block(
-        key: Key, number: int, block: Block, parameters: Parameters
+        words: UInt32[Array, " 2"], number: int, block: Block, parameters: Parameters
     ) -> tuple[Array, ...]:
         """Return the fields of `Drawn`, each behind an axis of draws."""
+        key = jax.random.wrap_key_data(words, impl=GENERATOR)
         with jax.default_matmul_precision("highest"):
             model = Model.of(parameters)
             ends = POLISH * (1 + len(model.proposals)) + APART * np.arange(count)
@@ -113,7 +114,7 @@ def _drawer(count: int) -> Callable[..., tuple[Array, ...]]:
             start = _draw_start(substream(key, number), block, model)
             return lax.scan(advance, start, jnp.asarray(list(pairwise([0, *ends]))))[1]
 
-    return quick_jit(draw_block, brief=True)
+    return Program(draw_block, count)
 
 
 def _draw_start(key: Key, block: Block, model: Model) -> Rows:

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import jax
 import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Float, UInt32
 from scipy.special import logsumexp
 
 from gmcjax.gmc.gibbs.rows import Model
@@ -16,8 +15,8 @@ from gmcjax.gmc.model.state import Parameters
 from gmcjax.gmc.posterior.draws import Posterior
 from gmcjax.gmc.posterior.particles import Block, blocks_of, run_filter
 from gmcjax.gmc.posterior.thinning import spread
-from gmcjax.numerics.compiling import quick_jit
-from gmcjax.numerics.draws import Key, new_key
+from gmcjax.numerics.draws import GENERATOR, key_words
+from gmcjax.numerics.programs import Program
 from gmcjax.parallel import WorkerPool
 
 WIDTH = 0.002  # Of the central 80% of a column: the narrowest cell over which a density is taken.
@@ -47,12 +46,11 @@ def log_predictive(
 
     def under(job: tuple[int, int]) -> Float[np.ndarray, " row"]:
         (index, draw), found = job, np.empty(len(low))
-        law, key = posterior.law_at(draw, adjust=True), new_key(seed, index)
+        law, words = posterior.law_at(draw, adjust=True), key_words(seed, index)
         for _, rows, parameters in posterior.by_novelty(draw, low, high):
             cells, placed = encoding.cells(low[rows], high[rows], law), jax.device_put(parameters)
-            logs = [
-                np.asarray(_log_mass(key, block, placed)) for block in blocks_of(cells, parameters)
-            ]
+            blocks = blocks_of(cells, parameters)
+            logs = [np.asarray(_log_mass(words, block, placed)[0]) for block in blocks]
             found[rows] = np.concatenate(logs)[: rows.sum()]
         return found
 
@@ -61,9 +59,12 @@ def log_predictive(
     return total + logsumexp(each, 0) - np.log(draws)
 
 
-@partial(quick_jit, brief=True)
-def _log_mass(key: Key, block: Block, parameters: Parameters) -> Float[Array, " row"]:
+@Program
+def _log_mass(
+    words: UInt32[Array, " 2"], block: Block, parameters: Parameters
+) -> list[Float[Array, " row"]]:
     """The rows share their noise, so that no row's result depends on its place."""
+    key = jax.random.wrap_key_data(words, impl=GENERATOR)
     with jax.default_matmul_precision("highest"):
         log_weight = run_filter(key, block, Model.of(parameters), streams=1).particles.log_weight
-    return jax.nn.logsumexp(log_weight, (0, 1)) - np.log(len(log_weight))
+    return [jax.nn.logsumexp(log_weight, (0, 1)) - np.log(len(log_weight))]
