@@ -1,7 +1,7 @@
 """The numbers of a table's imputations: the mixture's draws, under outcomes' models and rules."""
 
 import warnings
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -14,7 +14,7 @@ from gmcjax.gmc.posterior.outcomes.planning import stated_outcomes
 from gmcjax.gmc.posterior.outcomes.resampling import Intervals, Resampler, completed
 from gmcjax.gmc.posterior.outcomes.survival import Survival
 from gmcjax.gmc.posterior.rules import Ties, keep_rules
-from gmcjax.gmc.posterior.thinning import kept_fills, spread
+from gmcjax.gmc.posterior.thinning import Fills, kept_fills, spread
 from gmcjax.gmc.result import GMCResult
 from gmcjax.gmc.run.structure import known_cells
 from gmcjax.memory import check_memory
@@ -22,6 +22,10 @@ from gmcjax.parallel import WorkerPool
 from gmcjax.rules.stated import refuse_broken
 from gmcjax.tables.codec.given import Table
 from gmcjax.tables.infer.follow_up import find_follow_up
+
+SPARES = 8  # Other fills that a row may try in turn, if its own break a rule.
+# Of the rows with gaps. More of them under other parameters would blur the doubt about those.
+MOST_SPARED = 0.05
 
 
 def resampler_of(fit: GMCResult) -> tuple[Resampler | None, Survival | None]:
@@ -62,9 +66,13 @@ class Completion:
         progress: bool | None,
     ) -> None:
         posterior, self._fit, self._seed, self._unseen = fit._posterior, fit, seed, unseen
+        self._spares: list[list[Fills]] = []
         if new_rows is None:
             self._table, chains = fit._rows("fill them")
             drawn = kept_fills(chains, m, seed)
+            if resampler is None and fit._rulebook.rules:
+                others = (kept_fills(chains, m, [seed, 1 + turn]) for turn in range(SPARES))
+                self._spares = [fills for fills in others if fills]
         else:
             self._table, drawn = new_rows, None
             if fit.options.analysis:
@@ -83,33 +91,58 @@ class Completion:
             with WorkerPool("Imputing", "rows", progress) as workers:
                 drawn = posterior.impute(low, high, wanted, m, seed, workers)
         if resampler is not None:
-            with WorkerPool("Imputing", "tables", progress) as workers:
-                drawn = resampler.resample(drawn, posterior.shape, seed, workers)
+            if (m, seed) not in resampler.latest:  # Each step of a sensitivity analysis asks again.
+                with WorkerPool("Imputing", "tables", progress) as workers:
+                    drawn = resampler.resample(drawn, posterior.shape, seed, workers)
+                resampler.latest.clear()
+                resampler.latest[m, seed] = drawn
+            drawn = resampler.latest[m, seed]
         self._drawn, self._draws = drawn, spread(m, posterior.shape, seed)
 
     def numbers(self, index: int) -> Matrix:
         """Return the modelled columns. A cell that needs no fill may be NaN."""
         posterior, known, width = self._fit._posterior, self._known, len(self._fit.schema.modelled)
-        shape = (len(self._table), width) if known is None else known[0].shape
-        numbers, ties = np.full(shape, np.nan, order="F"), None
-        for j, (rows, values) in self._drawn[index].items():
-            numbers[rows, j] = values
         if known is None:
-            return numbers
+            return _placed(self._drawn[index], (len(self._table), width))
         exact, encoding = np.where(known[0] == known[1], known[0], np.nan), posterior.encoding
-        if encoding.fixed:
-            ties = Ties(encoding.fixed_columns, partial(encoding.shared, exact))
-        numbers, seeds = np.where(np.isnan(exact), numbers, exact), [self._seed, index]
-        book, draw = self._fit._rulebook, self._draws[index]
+        book, draw, seeds = self._fit._rulebook, self._draws[index], [self._seed, index]
+
+        def whole(fills: Fills) -> Matrix:
+            return np.where(np.isnan(exact), _placed(fills, exact.shape), exact)
+
+        # A stray row takes its fills from another draw of the chains. A fresh one must be compiled.
+        numbers, gappy = whole(self._drawn[index]), np.isnan(exact).any(1)
+        stray = np.flatnonzero(gappy)
+        for spare in self._spares:
+            stray = stray[book.keep(known[0][stray], known[1][stray], numbers[stray], seeds, None)]
+            if not 0 < len(stray) <= MOST_SPARED * gappy.sum():
+                break
+            numbers[stray] = whole(spare[index])[stray]
+        ties = (
+            Ties(encoding.fixed_columns, partial(encoding.shared, exact))
+            if encoding.fixed
+            else None
+        )
         return keep_rules(book, posterior, draw, known, numbers, seeds, ties)[:, :width]
 
     def again(
         self, index: int, rows: Int[np.ndarray, " row"], count: int
     ) -> Float[np.ndarray, "count row column"]:
         """Draw some rows many more times, under the same posterior draw."""
-        low, high, _ = (x[rows] for x in _intervals(self._fit, self._table, self._unseen))
+        low, high, _ = (x[rows] for x in self._open)
         draw, seeds = self._draws[index], [self._seed, index, 1]
         return self._fit._posterior.rows_given(draw, low, high, seeds, True, WorkerPool(), count)
+
+    @cached_property
+    def _open(self) -> Intervals:
+        return _intervals(self._fit, self._table, self._unseen)
+
+
+def _placed(fills: Fills, shape: tuple[int, ...]) -> Matrix:
+    numbers = np.full(shape, np.nan, order="F")
+    for j, (rows, values) in fills.items():
+        numbers[rows, j] = values
+    return numbers
 
 
 def _intervals(fit: GMCResult, table: Table, unseen: str, determined: bool = False) -> Intervals:

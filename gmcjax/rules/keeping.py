@@ -151,9 +151,12 @@ class Rulebook:
 
     def keep(
         self, low: Matrix, high: Matrix, numbers: Matrix, seeds: list[int], redraw: Redraw | None
-    ) -> None:
-        """Change drawn `numbers` in place to keep the rules. Those that are NaN stay unknown."""
-        rng = np.random.default_rng(seeds)
+    ) -> Mask:
+        """Change drawn `numbers` in place to keep the rules. Those that are NaN stay unknown.
+
+        Return which rows had a draw that the rules turned down.
+        """
+        rng, refused = np.random.default_rng(seeds), np.zeros(len(numbers), bool)
         for number, own in enumerate(self.sets):
             rows = np.flatnonzero((low[:, own.places] < high[:, own.places]).any(1))
             for attempt in count(1):
@@ -166,6 +169,7 @@ class Rulebook:
                         values
                     )
                 again = ~hopeless & (own.broken(box) | (moved & (attempt < DRAWS)))
+                refused[rows[again]] = True
                 if redraw is None or not again.any():
                     break
                 if attempt == MOST_DRAWS:
@@ -175,6 +179,7 @@ class Rulebook:
                 given = (np.where(np.isnan(held), end[again], held) for end in bounds)
                 drawn = redraw(next(given), next(given), number * MOST_DRAWS + attempt)
                 numbers[rows[:, None], own.places] = drawn[:, own.places]
+        return refused
 
     def _held(self, numbers: Matrix, free: list[int]) -> Matrix:
         """Return the other columns' draws as they will be written, and NaN for the `free`."""

@@ -10,6 +10,7 @@ import gmcjax as gx
 from benchmarks.rules import patients
 from gmcjax.cli import main
 from gmcjax.report import write_report
+from gmcjax.rules.keeping import Rulebook
 from gmcjax.sklearn import GMCImputer
 
 RUN = {"chains": 2, "sweeps": 60, "components": 2, "terms": False}
@@ -96,3 +97,22 @@ def test_a_panel_keeps_its_rules_and_one_value_for_each_person():
     for t in (*tables, tables.fit.simulate(400, seed=0)):
         assert t.groupby("patient_id").cm.nunique().max() == 1
         assert (t.bmi - t.kg / (t.cm / 100) ** 2).abs().max() < 0.0501
+
+
+def test_a_stray_row_takes_other_fills_of_the_chains_and_needs_no_fresh_draw(monkeypatch):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 300)) + np.array([[0], [3]])
+    table = pd.DataFrame({"x": x, "y": y})[x < y]
+    table = table.assign(y=table.y.mask(rng.random(len(table)) < 0.4))
+    table, keep, refused = table.assign(w=rng.normal(size=len(table))), Rulebook.keep, []
+
+    def counted(*arguments):
+        refused.append(keep(*arguments))
+        return refused[-1]
+
+    fit = gx.fit_gmc(table, seed=0, rules=["x + w / 100 < y"], **RUN)
+    monkeypatch.setattr(Rulebook, "keep", counted)
+    monkeypatch.delattr("gmcjax.gmc.posterior.draws.draw_given")
+    for one in fit.impute(m=4):
+        assert (one.x + one.w / 100 < one.y - 1e-6).all()
+    assert any(rows.any() for rows in refused)

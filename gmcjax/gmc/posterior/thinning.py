@@ -21,7 +21,7 @@ def spread(count: int, shape: tuple[int, int], seed: int | list[int]) -> list[in
     return (rng.permutation(chains)[chain] * draws + draw).tolist()
 
 
-def kept_fills(chains: Chains, m: int, seed: int) -> list[Fills] | None:
+def kept_fills(chains: Chains, m: int, seed: int | list[int]) -> list[Fills] | None:
     """Return the chains' own fills for `m` tables, or None if they kept too few."""
     assert chains.record is not None
     fills = chains.record.fills

@@ -10,7 +10,7 @@ if that fill were, and keeps only the share of its bias with which it is picked 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -83,6 +83,7 @@ class Resampler:
     outcomes: Sequence[Outcome]
     columns: Sequence[int]  # The covariates to draw again, given the fills of all the others.
     echoes: Sequence[int] = ()  # Columns that would give an outcome away.
+    latest: dict[tuple[int, int], list[Fills]] = field(default_factory=dict)  # By m and the seed.
 
     def resample(
         self, fills: Sequence[Fills], shape: tuple[int, int], seed: int, workers: WorkerPool
