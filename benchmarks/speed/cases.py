@@ -133,6 +133,7 @@ def reading() -> Iterator[Case]:
         files = {
             "rows of numbers": inputs.numbers(rows),
             "diamonds": inputs.resampled("diamonds", rows),
+            "rows of 20 mixed columns": inputs.records(rows),
         }
         for name, path in files.items():
             jobs = [
@@ -140,6 +141,11 @@ def reading() -> Iterator[Case]:
                 for tool in ("gmcjax", "pandas")
             ]
             yield Case("read", size, f"{rows:,} {name}", *on_size(size, [], jobs))
+        jobs = [
+            InPython("functions.write_table", (tool, rows, scratch("out.csv")), tool, repeats=1)
+            for tool in ("gmcjax", "pandas")
+        ]
+        yield Case("write", size, f"{rows:,} rows of 20 mixed columns", *on_size(size, [], jobs))
 
 
 def by_nuts() -> Iterator[Case]:
