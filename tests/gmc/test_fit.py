@@ -223,6 +223,36 @@ def test_the_warm_up_empties_the_clusters_that_a_table_does_not_need():
     assert abs(astray[0] - astray[1]) < 2 * np.sqrt(astray[1] / 1000)
 
 
+def test_a_long_table_that_warms_up_on_a_sample_keeps_a_small_cluster_at_its_end(monkeypatch):
+    monkeypatch.setattr("gmcjax.gmc.run.costs.SAMPLE_ROWS", 2000)
+    rng, n, sd = np.random.default_rng(0), 12_000, 0.2
+    kind = np.arange(n) >= n - 400
+    x = rng.normal(size=n)
+    mean, hidden = np.where(kind, -x, x), rng.random(n) < 0.25
+    y = np.where(hidden, np.nan, rng.normal(mean, sd))
+    table = pd.DataFrame({"x": x, "y": y, "z": rng.normal(5 * kind)})
+    fit = gx.fit_gmc(table, seed=0, chains=2, sweeps=200, components=4, terms=False)
+    assert fit._training.chains.costs.schedule().sample < 0.2
+    assert (fit.occupancy().sum(2) == n).all()
+    for rows in hidden & kind, hidden & ~kind:
+        errors = np.array([one.y - mean for one in fit.impute(m=2)])[:, rows] / sd
+        # The few rows whose cluster is in doubt do not move a median.
+        middle, count = stats.norm.ppf(0.75), rows.sum()
+        assert abs(np.median(np.abs(errors)) - middle) < 4 / (
+            4 * stats.norm.pdf(middle) * count**0.5
+        )
+
+
+def test_a_wide_table_leaves_its_first_clusters_for_those_that_it_has():
+    rng, n, d = np.random.default_rng(0), 700, 36
+    kind, loadings = np.arange(n) < 250, rng.normal(0, 0.6, (2, d, 2))
+    shared = np.einsum("ndk,nk->nd", loadings[1 * kind], rng.normal(size=(n, 2)))
+    table = pd.DataFrame(shared + rng.normal(0, 0.6, (n, d)) + kind[:, None]).add_prefix("x")
+    fit = gx.fit_gmc(table, seed=0, chains=2, sweeps=200, components=6, terms=False, rules=False)
+    # The kinds all but never overlap, so their sizes are known to within a few rows.
+    assert np.abs(fit.occupancy()[:, -1, :2] - [450, 250]).max() < 15
+
+
 def test_only_a_warm_up_favours_large_clusters(gappy, monkeypatch):
     def tables():
         fits = (gx.fit_gmc(gappy, seed=0, warmup=warmup, **QUICK) for warmup in (0, 10))

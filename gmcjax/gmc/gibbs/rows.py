@@ -33,6 +33,7 @@ class Model(NamedTuple):
     laws: ComponentLaws
     given: entries.Conditional
     proposals: tuple[regrouping.GroupProposal, ...]
+    optimism: Float[Array, " comp"] | None = None  # To take off a row's fit to its own component.
 
     @classmethod
     def of(cls, parameters: Parameters) -> "Model":
@@ -98,7 +99,10 @@ def draw_rows(
     log_prior = regrouping.log_group_prior(proposals, rows.group) if proposals else 0
 
     def collapsed(now: Rows) -> Rows:
-        label, u = draw_labels(for_labels, now.u, free, laws, log_prior)
+        log_odds = log_prior
+        if model.optimism is not None:
+            log_odds -= (now.label[:, None] == jnp.arange(len(laws.mean))) * model.optimism
+        label, u = draw_labels(for_labels, now.u, free, laws, log_odds)
         return now._replace(u=u, label=label)
 
     def carried(now: Rows) -> Rows:

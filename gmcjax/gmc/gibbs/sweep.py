@@ -1,5 +1,6 @@
 """One sweep of the Gibbs sampler. Rows meet the parameters only through sums over blocks."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -49,11 +50,16 @@ from gmcjax.numerics.draws import Key, substream
 from gmcjax.numerics.gather import look_up
 from gmcjax.numerics.noise import Noise, with_noise
 
+GROWING = 20  # The last early sweeps, in which a sample of the rows grows into the whole table.
+CATCHING_UP = 8  # Sweeps for which rows follow the parameters, before they inform them.
+
 
 def sweep(
     key: Key, turn: Int[Array, ""], state: State, blocks: Blocks, prior: Prior, schedule: Schedule
 ) -> State:
     """Run the sweep numbered `turn` of a chain. The order keeps the collapsed steps valid."""
+    moving = blocks._replace(share=_share(schedule, turn + CATCHING_UP))
+    blocks = blocks._replace(share=_share(schedule, turn))
 
     def draw_parameters(noise: Noise) -> tuple[State, Model]:
         new = _unless(schedule.frozen, state, draw_mixture(noise, state, blocks, prior))
@@ -61,13 +67,16 @@ def sweep(
         laws = component_laws(_favour_large(new.parameters, favour))
         given = entries.conditionals(laws)
         if new.parameters.groupings:
-            new = lax.cond(turn % schedule.period == 0, partial(of_groups, laws), lambda x: x, new)
+            new = _when(turn % schedule.period == 0, partial(of_groups, laws), new)
         if new.parameters.terms is not None:
             due = (turn >= schedule.wait) & (turn % schedule.terms == 0)
             new = draw_terms(noise, new, blocks, laws, due)
         if len(new.parameters.knots):
             new = draw_warps(noise, turn * schedule.warps, schedule.warps, new, blocks, given)
-        return new, Model(new.parameters, laws, given, regrouping.proposals_of(new.parameters))
+        proposals, optimism = regrouping.proposals_of(new.parameters), None
+        if schedule.fitted_rows is not None:
+            optimism = (turn < schedule.early) * _optimism(new.parameters, schedule.fitted_rows)
+        return new, Model(new.parameters, laws, given, proposals, optimism)
 
     def of_groups(laws: ComponentLaws, now: State) -> State:
         return with_noise(substream(key, turn, 1), lambda x: draw_groupings(x, now, blocks, laws))
@@ -80,7 +89,7 @@ def sweep(
     # GPUs round float32 products by default, and these carry counts and select values.
     with jax.default_matmul_precision("highest"):
         drawn, model = with_noise(substream(key, turn), draw_parameters)
-        return drawn._replace(rows=blocks.map(in_block, drawn.rows, blocks.numbers))
+        return drawn._replace(rows=moving.update(in_block, drawn.rows, blocks.numbers))
 
 
 def draw_mixture(noise: Noise, state: State, blocks: Blocks, prior: Prior) -> State:
@@ -160,7 +169,7 @@ def draw_groupings(noise: Noise, state: State, blocks: Blocks, laws: ComponentLa
         drawn.append(groups.draw_chances(noise, sums.in_context, new))
         if slopes is not None:
             so_far = (*drawn, *now.groupings[c + 1 :])
-            rows = _with_offset(now._replace(groupings=so_far), rows, x)
+            rows = _with_offset(now._replace(groupings=so_far), rows, blocks, x)
     return State(now._replace(groupings=tuple(drawn)), rows)
 
 
@@ -175,13 +184,13 @@ def draw_terms(
     def in_block(cells: Cells, rows: Rows, x: terms.Features) -> TermSums:
         return sum_terms(x * cells.present, layer.target, rows.u, rows.label, laws)
 
-    def update() -> State:
+    def update(state: State) -> State:
         x = _features(state, blocks)
         new = draw_coefficients(uniform, normal, blocks.sum(in_block, state.rows, x), layer)
         parameters = state.parameters._replace(terms=new)
-        return State(parameters, _with_offset(parameters, state.rows, x))
+        return State(parameters, _with_offset(parameters, state.rows, blocks, x))
 
-    return lax.cond(due, update, lambda: state)
+    return _when(due, update, state)
 
 
 def _features(state: State, blocks: Blocks) -> Float[Array, "block slot row"]:
@@ -196,12 +205,17 @@ def _features(state: State, blocks: Blocks) -> Float[Array, "block slot row"]:
     return blocks.map(in_block, state.rows)
 
 
-def _with_offset(parameters: Parameters, rows: Rows, x: Float[Array, "block slot row"]) -> Rows:
+def _with_offset(
+    parameters: Parameters, rows: Rows, blocks: Blocks, x: Float[Array, "block slot row"]
+) -> Rows:
     """Return the rows with the same z, under new coefficients or slopes."""
-    assert parameters.terms is not None
-    offset = jax.vmap(partial(terms.offset, parameters.terms), (0, None, 0))
-    new = barrier(offset(x, parameters.slopes, rows.group))
-    return rows._replace(u=rows.ungrouped - new, offset=new)
+
+    def in_block(_: Cells, old: Rows, x: terms.Features) -> Rows:
+        assert parameters.terms is not None
+        new = terms.offset(parameters.terms, x, parameters.slopes, old.group)
+        return old._replace(u=old.ungrouped - new, offset=new)
+
+    return blocks._replace(share=None).update(in_block, rows, x)
 
 
 def draw_warps(
@@ -242,11 +256,33 @@ def draw_warps(
     return State(state.parameters._replace(knots=knots), state.rows._replace(u=u))
 
 
+def _when(due: Bool[Array, ""], step: Callable[[State], State], state: State) -> State:
+    """Take a step if it is due. A loop of one turn works in place, where a branch copies rows."""
+    return lax.fori_loop(0, due.astype(int), lambda _, now: step(now), state)
+
+
 def _unless(frozen: Bool[Array, ""], old: State, new: State) -> State:
     """Undo the mixture's step, of which the rows have only their labels."""
     both = ((state.parameters, state.rows.label) for state in (old, new))
     parameters, label = jax.tree.map(lambda a, b: a if a is b else jnp.where(frozen, a, b), *both)
     return State(parameters, new.rows._replace(label=label))
+
+
+def _share(schedule: Schedule, turn: Int[Array, ""]) -> Scalar | None:
+    """Return the share of the rows in use. Far from the posterior, a sample will do."""
+    if schedule.sample is None:
+        return None
+    return schedule.sample ** jnp.clip((schedule.early - turn) / GROWING, 0, 1)
+
+
+def _optimism(parameters: Parameters, rows: Scalar) -> Float[Array, " comp"]:
+    """Return how much better a row fits its component for having helped to shape it, in logs.
+
+    That is the sum of its leverages in the entries' regressions. In a wide table it holds every
+    row in its first cluster. A warm-up takes it off, much as if the parameters were integrated out.
+    """
+    members = rows * jnp.exp(parameters.sticks.log_weight)[:, None] + parameters.base.df
+    return (jnp.arange(1, members.shape[1] + 1) / members).sum(1)
 
 
 def _favour_large(parameters: Parameters, favour: Scalar) -> Parameters:

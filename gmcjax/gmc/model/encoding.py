@@ -188,6 +188,11 @@ class Encoding:
             return column.to_values(score, adjustment)
         return column.to_values(adjustment.adjust(score), UNADJUSTED.at([0] * len(z)))
 
+    def fill_type(self, j: int) -> type:
+        """Return the type in which to keep column j's fills. Codes of levels need few digits."""
+        column = self.columns[j]
+        return np.float32 if isinstance(column, Choice) or column.scale.levels else np.float64
+
     def summarise(
         self, j: int, numbers: Float[np.ndarray, "draw cell"]
     ) -> Float[np.ndarray, "draw summary"]:

@@ -40,6 +40,8 @@ class Schedule(NamedTuple):
     terms: Int[AnyArray, ""] = 1  # Sweeps between updates of its coefficients,
     wait: Int[AnyArray, ""] = -(2**30)  # and the first sweep that has one.
     frozen: Bool[AnyArray, ""] = False  # Whether the mixture's parameters stay as they are.
+    sample: Scalar | None = None  # Of a long table: the share of its rows that early sweeps use.
+    fitted_rows: Scalar | None = None  # Of a wide table: their number.
 
 
 class Cells(NamedTuple):

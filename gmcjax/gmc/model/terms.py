@@ -4,7 +4,7 @@ A column is a parent or a target, never both. So the map from u to z is triangul
 is 1, and one pass gives the targets. These functions take NumPy's arrays as well as JAX's.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from gmcjax.gmc.model.state import AnyArray, Parameters, Terms
 from gmcjax.gmc.model.warp import GRID, Knots, rewarp
+from gmcjax.numerics.compiling import barrier
 
 WIDEST = 4.0  # A feature levels off at this normal score, so that no square runs away.
 SLAB_SD = 0.5  # Of a coefficient that is not 0. Features have variance 1, and z about that.
@@ -23,17 +24,18 @@ Features = Float[AnyArray, "slot row"]
 def features(terms: Terms, z: Latent, knots: Knots) -> Features:
     """Return each slot's product of two factors, given a z that is right in the parents."""
     xp, ordered = z.__array_namespace__(), len(knots)
+    keep: Callable[[AnyArray], AnyArray] = (lambda x: x) if xp is np else barrier
     parents = z[terms.parent]
     score = parents
     if ordered:
-        score = rewarp(parents, knots[terms.parent.clip(max=ordered - 1)], GRID)
+        score = rewarp(parents, knots[terms.parent.clip(max=ordered - 1)], GRID, keep)
     if ordered < len(z):  # A utility's score is its lead over its best rival.
         rivals = (xp.where(terms.rivals[:, a, None], z[a], 0) for a in range(ordered, len(z)))
         lead = parents - reduce(xp.maximum, rivals, xp.zeros((), z.dtype))
         score = xp.where(terms.parent[:, None] < ordered, score, lead)
-    value = values(score, terms.staircase)[terms.factor]
+    value = keep(keep(values(keep(score), terms.staircase))[terms.factor])
     cut, slope, jump, level = terms.basis[..., None]
-    first, second = level + slope * value + xp.where(value > cut, jump, 0)
+    first, second = keep(level + slope * value + xp.where(value > cut, jump, 0))
     return first * second - terms.centre[:, None]
 
 

@@ -149,8 +149,8 @@ def run_filter(key: Key, block: Block, model: Model, streams: int) -> Filtered:
         error = barrier(along(now.offset) + jnp.sqrt(noise_var[j]) * to_normal(u[t, 0]))
         pull = barrier(visited * gain / variance)
         return Particles(
-            now.mean + pull[:, None] * barrier(z - forecast),
-            now.covariance - pull[:, None] * gain,
+            barrier(now.mean + pull[:, None] * barrier(z - forecast)),
+            barrier(now.covariance - pull[:, None] * gain),
             now.offset - pull * error,
             now.log_weight + barrier(log_normal_mass(forecast, sd, low, high)),
             jnp.where(won > 0, z, now.winner),

@@ -1,75 +1,34 @@
-"""The driver: it owns the compiled loop, the chains and their thinning."""
+"""The driver: it owns the chains and their thinning."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array, lax
-from jax.sharding import Mesh
+from jax import Array
 from jaxtyping import Bool, Float, Int, UInt32
 
-from gmcjax.gmc.gibbs.blocks import Blocks
-from gmcjax.gmc.gibbs.sweep import sweep
 from gmcjax.gmc.model.encoding import Encoding
 from gmcjax.gmc.model.options import Options
 from gmcjax.gmc.model.state import Cells, Prior, Schedule, State
 from gmcjax.gmc.run.costs import Costs, early_sweeps
-from gmcjax.gmc.run.layout import AXIS, ON_GPU, Layout
+from gmcjax.gmc.run.layout import ON_GPU, Layout
 from gmcjax.gmc.run.lookups import shifted_entries
+from gmcjax.gmc.run.loop import advancer
 from gmcjax.gmc.run.record import Record, Recorder, summarised
 from gmcjax.gmc.run.relations import Relations, partners_of
 from gmcjax.gmc.run.screening import Layer
 from gmcjax.gmc.run.start import start_state
-from gmcjax.numerics.compiling import collector_paused, quick_jit
-from gmcjax.numerics.draws import GENERATOR, key_words
+from gmcjax.numerics.draws import key_words
 from gmcjax.parallel import WorkerPool
 
 CALL_COST = 0.2  # Nominal seconds per compiled call: short calls serve the bar and Ctrl-C.
+SHORTEST_CALL = 3  # Sweeps. Each call has to touch fresh memory for its work.
 BATCH_CELLS = 2**20  # Filled cells that are decoded at once.
 KEPT_CELLS = 2**23  # Filled cells that a fit keeps, unless that is under FEWEST_KEPT tables.
 FEWEST_KEPT = 20
-
-
-@cache
-def advancer(mesh: Mesh | None) -> Callable[..., State]:
-    """Return the compiled loop for a team of chains, on one device or over a mesh."""
-
-    def advance(
-        words: UInt32[Array, "chain 2"],
-        states: State,
-        cells: Cells,
-        prior: Prior,
-        schedule: Schedule,
-        start: int,
-        stop: int,
-    ) -> State:
-        """Run the sweeps numbered `start` to `stop`. How a run is cut up changes nothing."""
-        blocks = Blocks(cells, AXIS if mesh else None)
-
-        def chain(words: UInt32[Array, " 2"], state: State) -> State:
-            # JAX 0.10 cannot compile Philox for a mesh.
-            key = jax.random.wrap_key_data(words, impl="threefry2x32" if mesh else GENERATOR)
-            return lax.fori_loop(
-                start, stop, lambda turn, now: sweep(key, turn, now, blocks, prior, schedule), state
-            )
-
-        if len(words) > 1:
-            return jax.vmap(chain)(words, states)
-        only = chain(*jax.tree.map(lambda x: x[0], (words, states)))
-        return jax.tree.map(lambda x: x[None], only)
-
-    if mesh is None:
-        return quick_jit(advance, brief=True)
-    shared = jax.P()
-    state = State(shared, jax.P(None, AXIS))  # type: ignore[arg-type]
-    specs = shared, state, jax.P(AXIS), *[shared] * 4
-    return quick_jit(
-        jax.shard_map(advance, mesh=mesh, in_specs=specs, out_specs=state, check_vma=False),
-        brief=True,
-    )
 
 
 class Stage(NamedTuple):
@@ -91,7 +50,7 @@ class Chains:
     seed: int
     layout: Layout
     layer: Layer | None = None
-    states: list[State] | None = None  # One for each team, on the devices.
+    states: list[State] | None = None  # One for each team. See `Layout.set_aside`.
     record: Record | None = None
     done: int = 0
     frozen: bool = False  # Whether only the rows move.
@@ -157,12 +116,9 @@ class Chains:
             schedule = self.costs.frozen() if self.frozen else schedule
             settings = layout.place((self.prior, schedule), jax.P())
             data = layout.place_cells(self.cells), *settings
-            waiting = waiting or {0: self._start(teams[0])}
-            with collector_paused():
-                advancer(layout.mesh)(self._words(teams[0]), waiting[0], *data, 0, 0)  # Compiles.
 
             def begin(t: int) -> State:
-                return waiting.pop(t, None) or self._start(teams[t])
+                return layout.resumed(waiting.pop(t) if t in waiting else self._start(teams[t]))
 
             def run_team(t: int) -> tuple[State, Record]:
                 return self._run_team(teams[t], begin(t), data, stage, recorder, workers)
@@ -224,7 +180,7 @@ class Chains:
     ) -> tuple[State, Record]:
         advance, words, now = advancer(self.layout.mesh), self._words(team), self.done
         speed = 1 if self.layout.on_cpu else ON_GPU
-        longest = max(1, int(speed * CALL_COST / self.costs.sweep))
+        longest = max(SHORTEST_CALL, int(speed * CALL_COST / self.costs.sweep))
         filled = max(1, sum(map(len, self.wanted.values())))
         kept = -(-max(FEWEST_KEPT, KEPT_CELLS // filled) // self.options.chains)
         keep = np.arange(stage.draws)[::-1] % max(1, self.draws_after(stage) // kept) == 0
@@ -238,10 +194,11 @@ class Chains:
                     target = self.done + stage.warmup + stage.sweeps * (i + 1) // stage.draws
                     while now < target:
                         step = min(longest, target - now)
-                        state = jax.block_until_ready(advance(words, state, *data, now, now + step))
+                        state, rows = advance(words, state, *data, np.array([now, now + step]))
+                        occupancy = np.asarray(rows, int)  # It waits for the sweeps.
                         now += step
                         workers.tick(step * len(team))
-                    snapshots.append(recorder.snapshot(state, bool(keep[i])))
+                    snapshots.append(recorder.snapshot(state, occupancy, bool(keep[i])))
                 yield snapshots, keep[batch]
 
         # Beside a GPU the cores are idle, so they decode draws while it goes on. Processes
@@ -249,7 +206,7 @@ class Chains:
         in_turn = self.layout.on_cpu or self.layout.spans_processes
         decode: Any = map if in_turn else workers.map
         records = list(decode(lambda batch: recorder.record(*batch), batches()))
-        return state, _join(records, 1)
+        return self.layout.set_aside(state), _join(records, 1)
 
 
 def _join(records: list[Record], axis: int) -> Record:

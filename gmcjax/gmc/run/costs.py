@@ -9,7 +9,9 @@ from gmcjax.gmc.model.state import Cells, Schedule
 FEWEST_WARPS = 3
 LONGEST_PERIOD = 8
 LONG_TABLE = 10_000  # Ordered cells, past which the layer's costly steps are spread over sweeps.
+WIDE_TABLE = 32  # Dimensions, past which a component fits its own rows too well to let them go.
 MOST_EARLY = 150
+SAMPLE_ROWS = 50_000
 NEVER = 2**30  # Sweeps.
 # Longer tables get less, since a slight cluster can be real there.
 MOST_FAVOUR, FAVOUR_BY_ROWS = 0.15, 7.0
@@ -20,6 +22,11 @@ def early_sweeps(warmup: int) -> int:
     return min(MOST_EARLY, 3 * warmup // 4)
 
 
+def is_sampled(rows: int) -> bool:
+    """Tell whether the early sweeps use only `SAMPLE_ROWS` of a table, taken at random."""
+    return rows > 2 * SAMPLE_ROWS
+
+
 class Costs(NamedTuple):
     """Nominal seconds on one core."""
 
@@ -28,6 +35,7 @@ class Costs(NamedTuple):
     ordered: int
     rows: int
     unknown: bool  # Whether any row's group is.
+    dimensions: int  # Of a component.
 
     @classmethod
     def of(cls, cells: Cells, comps: int, factors: int) -> "Costs":
@@ -42,12 +50,14 @@ class Costs(NamedTuple):
             b * (2000 + 12 * d * d + 300 * a) + 6 * d * rows
             for a, b in zip(contexts, sizes, strict=False)
         )
-        return cls(1e-9 * base, 1e-9 * groupings, d - int(cells.owns.sum()), rows, bool(unknown))
+        ordered = d - int(cells.owns.sum())
+        return cls(1e-9 * base, 1e-9 * groupings, ordered, rows, bool(unknown), factors or d)
 
     def schedule(self, early: int = 0) -> Schedule:
         warps = min(self.ordered, max(FEWEST_WARPS, self.ordered // 8))
         favour = min(MOST_FAVOUR, FAVOUR_BY_ROWS / self.rows**0.5)
         long = self.rows * self.ordered > LONG_TABLE
+        used = SAMPLE_ROWS if is_sampled(self.rows) else self.rows
         return Schedule(
             warps=np.int32(warps),
             period=np.int32(self._period),
@@ -58,6 +68,8 @@ class Costs(NamedTuple):
             # A term holds its parents still, so rows must find their groups before it begins.
             wait=np.int32(early if self.unknown else -NEVER),
             frozen=np.bool_(False),
+            sample=np.float32(used / self.rows) if used < self.rows else None,
+            fitted_rows=np.float32(used) if self.dimensions > WIDE_TABLE else None,
         )
 
     def frozen(self) -> Schedule:

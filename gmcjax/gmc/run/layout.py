@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
-from jaxtyping import Bool, Int, PyTree, Shaped
+from jaxtyping import Int, PyTree, Shaped
 
 from gmcjax.gmc.model.state import FAR, Cells, Rows, State
+from gmcjax.gmc.run.costs import is_sampled
 
 AXIS = "rows"
 LONGEST = 1024  # Rows in a block on a CPU.
@@ -66,8 +66,9 @@ class Layout:
         grain = max(128, 1 << max(rows.bit_length() - 4, 0))
         padded = -(-rows // grain) * grain
         count = -(-padded // (longest * len(devices))) * len(devices)
+        order = np.random.default_rng(0).permutation(rows) if is_sampled(rows) else np.arange(rows)
         # On each device the costliest unknown groups come first, so later blocks skip their steps.
-        order = np.argsort(cells.group.max(1) @ (cells.group >= 0), kind="stable")
+        order = order[np.argsort((cells.group.max(1) @ (cells.group >= 0))[order], kind="stable")]
         order = np.concatenate([order[p :: len(devices)] for p in range(len(devices))])
         return cls(order, (count, -(-padded // (16 * count)) * 16), tuple(devices))
 
@@ -80,12 +81,8 @@ class Layout:
         return Mesh(np.array(self.devices), (AXIS,)) if len(self.devices) > 1 else None
 
     @property
-    def is_local(self) -> Bool[np.ndarray, " device"]:
-        return np.array([device.process_index == jax.process_index() for device in self.devices])
-
-    @property
     def local_device(self) -> Any:  # noqa: ANN401
-        return next(compress(self.devices, self.is_local), None)
+        return next((x for x in self.devices if x.process_index == jax.process_index()), None)
 
     @property
     def on_cpu(self) -> bool:
@@ -110,9 +107,41 @@ class Layout:
 
     def place_states(self, states: Sequence[State]) -> State:
         """Return one state, with an axis of chains, from states that are not in blocks."""
-        blocked = [State(parameters, self.blocked(rows)) for parameters, rows in states]
-        parameters, rows = jax.tree.map(lambda *arrays: np.stack(arrays), *blocked)
+
+        def stacked(*each: np.ndarray) -> np.ndarray:
+            whole = np.zeros(
+                (len(each), self.shape[0], *each[0].shape[:-1], self.shape[1]), each[0].dtype
+            )
+            for own, array in zip(whole, each, strict=True):
+                for entry in np.ndindex(array.shape[:-1]):  # So that no long array is copied whole.
+                    if array[entry].any():
+                        own[:, *entry] = to_blocks(array[entry][self.order], self.shape)
+            return whole
+
+        parameters = jax.tree.map(lambda *each: np.stack(each), *(x.parameters for x in states))
+        rows = jax.tree.map(stacked, *(x.rows for x in states))
+        if self.mesh is None:
+            return self.set_aside(State(parameters, rows))
         return State(self.place(parameters, jax.P()), self.place(rows, jax.P(None, AXIS)))
+
+    def set_aside(self, state: State) -> State:
+        """Return a state to keep between runs. Without a mesh it lies on the host.
+
+        There its offset is a dict by entry, without those that are 0 in every row, as most are.
+        """
+        if self.mesh is not None:
+            return state
+        parameters, rows = jax.tree.map(np.asarray, state)
+        if rows.offset is not None:
+            entries = enumerate(np.moveaxis(rows.offset, 2, 0))
+            rows = rows._replace(offset={j: x.copy() for j, x in entries if x.any()})
+        return State(parameters, rows)
+
+    def resumed(self, state: State) -> State:
+        """Return a kept state as the sampler takes it. XLA never overwrites a host array."""
+        if self.mesh is not None:
+            return state
+        return self.place(State(state.parameters, _whole(state.rows)), jax.P())
 
     def place(self, tree: PyTree, spec: jax.P) -> PyTree:
         """Put arrays on the devices. Each of this process's devices gets only its own part."""
@@ -151,7 +180,9 @@ class Layout:
 
     def fetch_rows(self, rows: Rows) -> Rows:
         """Return the whole of a placed state's rows, with an axis of chains and not in blocks."""
-        if self.spans_processes:
+        if self.mesh is None:
+            rows = _whole(rows)
+        elif self.spans_processes:
             from jax.experimental.multihost_utils import process_allgather
 
             rows = process_allgather(rows, tiled=True)
@@ -160,6 +191,15 @@ class Layout:
     @cached_property
     def _position(self) -> Int[np.ndarray, " row"]:
         return np.argsort(self.order).astype(np.int32)
+
+
+def _whole(rows: Rows) -> Rows:
+    if rows.offset is None:
+        return rows
+    offset = np.zeros(rows.u.shape, rows.u.dtype)
+    for j, entry in rows.offset.items():
+        offset[:, :, j] = entry
+    return rows._replace(offset=offset)
 
 
 def _on_first_device(order: Int[np.ndarray, " row"], shape: tuple[int, int]) -> Layout:

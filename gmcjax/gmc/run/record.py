@@ -47,10 +47,13 @@ class Record(NamedTuple):
 class Snapshot(NamedTuple):
     """What one state of a team of chains shows of this process's rows."""
 
-    occupancy: Int[np.ndarray, "chain comp"]
     labels: Int[np.ndarray, "chain row"]
     u: Float[np.ndarray, "chain item"]  # With the terms, in the order of `Places`.
     group: Int[np.ndarray, "chain grouping cell"]
+
+
+Occupancy = Int[np.ndarray, "chain comp"]
+Taken = tuple[Parameters, Occupancy, Snapshot]
 
 
 class Places(NamedTuple):
@@ -74,26 +77,22 @@ class Recorder:
         """Whether summaries take all the fills."""
         return all(len(rows) <= MOST_SUMMARISED for rows in self.wanted.values())
 
-    def snapshot(self, state: State, whole: bool) -> tuple[Parameters, Snapshot]:
+    def snapshot(self, state: State, occupancy: Occupancy, whole: bool) -> Taken:
         """Bring to the host the cells to fill, or only those that are summarised."""
         rows, fetch = state.rows, self.layout.fetch
-        parameters = jax.tree.map(np.asarray, state.parameters)
-        comps, groupings = parameters.sticks.log_weight.shape[1], np.arange(rows.group.shape[2])
-        labels = fetch(rows.label, *self._everywhere)
-        own = labels[:, self._own] if self.layout.spans_processes else labels
-        occupancy = np.array([np.bincount(chain, minlength=comps) for chain in own])
-        places = self._places[whole]
+        parameters = jax.tree.map(np.array, state.parameters)
+        groupings, places = np.arange(rows.group.shape[2]), self._places[whole]
         block, place = places.cells
-        return parameters, Snapshot(
-            occupancy,
-            labels[:, : len(labels.T) * self.keep_labels],
+        seen = Snapshot(
+            fetch(rows.label, *self._labelled),
             np.sum([fetch(x, *places.items) for x in (rows.u, rows.offset) if x is not None], 0),
             fetch(rows.group, block, groupings[:, None], place),
         )
+        return parameters, occupancy, seen
 
-    def record(self, snapshots: Sequence[tuple[Parameters, Snapshot]], keep: np.ndarray) -> Record:
+    def record(self, snapshots: Sequence[Taken], keep: np.ndarray) -> Record:
         """Decode snapshots that are all whole, or of which none is to be kept."""
-        parameters, parts = jax.tree.map(lambda *x: np.stack(x, 1), *snapshots)
+        parameters, occupancy, parts = jax.tree.map(lambda *x: np.stack(x, 1), *snapshots)
         total = np.array([x.sum(dtype=float) for x in jax.tree.leaves(parameters)], np.float32)
         if not np.isfinite(total).all():
             raise GmcjaxError(
@@ -107,7 +106,7 @@ class Recorder:
                 "with the same hardware and the same versions of JAX and NumPy."
             )
         seen = jax.tree.map(lambda x: x.sum(0, x.dtype), parts)
-        shape, summaries, relations, fills = seen.occupancy.shape[:2], {}, {}, {}
+        shape, summaries, relations, fills = occupancy.shape[:2], {}, {}, {}
         law = LatentMixture.of(jax.tree.map(np.concatenate, parameters))
         sizes = np.array(self._places[any(keep)].shapes, int).reshape(-1, 2)
         entries = np.split(np.concatenate(seen.u), sizes.prod(1).cumsum(), -1)
@@ -120,10 +119,12 @@ class Recorder:
             if j in self.relations:
                 found = self.relations[j].correlations(some)
                 relations[j] = found.reshape(*shape, *found.shape[1:])
-            kept = numbers.reshape(*shape, -1)[:, keep]
+            kept: np.ndarray = numbers.reshape(*shape, -1)[:, keep].astype(
+                self.encoding.fill_type(j), copy=False
+            )
             fills[j] = kept.reshape(*kept.shape[:2], len(rows))
         labels = seen.labels.astype(np.uint8)
-        return Record(parameters, seen.occupancy, labels, summaries, relations, fills)
+        return Record(parameters, occupancy, labels, summaries, relations, fills)
 
     @cached_property
     def _places(self) -> dict[bool, Places]:
@@ -142,11 +143,6 @@ class Recorder:
         return Places(np.hstack(cells), np.hstack(items), shapes)
 
     @cached_property
-    def _everywhere(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.layout.locate(np.arange(len(self.layout.order)))
-
-    @cached_property
-    def _own(self) -> np.ndarray:
-        """Which rows lie on this process's devices."""
-        local = self.layout.is_local
-        return local.repeat(self.layout.shape[0] // len(local))[self._everywhere[0]]
+    def _labelled(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where the rows lie whose labels are kept: all, or none."""
+        return self.layout.locate(np.arange(len(self.layout.order) * self.keep_labels))

@@ -24,6 +24,7 @@ from gmcjax.gmc.model.state import (
     Sticks,
 )
 from gmcjax.gmc.model.warp import GRID, Knots, rewarp
+from gmcjax.gmc.run.costs import SAMPLE_ROWS
 from gmcjax.gmc.run.screening import Layer
 
 NOISE_SHARE = 0.2  # With factors: of what the other entries leave unexplained.
@@ -45,21 +46,22 @@ def start_state(
     u, gaps, comps = _inside_cells(rng, cells), cells.gaps, options.components
     groupings: list[Groups] = []
     ordered, some = len(u) - cells.owns.sum(), slice(None, None, -(-u.shape[1] // WARP_ROWS))
-    knots, offset = _normalising_knots(rng, u[:, some], gaps[:, some], ordered), None
-    u[:ordered] = rewarp(u[:ordered], GRID, knots)
+    knots = _normalising_knots(rng, u[:, some], gaps[:, some], ordered)
+    for entry, own in zip(u, knots, strict=False):
+        entry[:] = rewarp(entry, GRID, own)
     group, context = cells.group.copy(), np.zeros(u.shape[1], int)
     for own, entries in zip(group, shifted, strict=True):
         contexts = len(groupings[-1].effect) if groupings else comps
         groupings.append(_take_off_effects(rng, u, ~gaps, entries, own, context, contexts))
         context = own
     _fill_by_regression(rng, u, gaps)
-    if layer is not None:
+    offset = None if layer is None else np.zeros(u.shape, np.float32)  # Coefficients start at 0.
+    if layer is not None and (c := layer.grouping) is not None:
         z = u + sum(own.effect.T[:, member] for own, member in zip(groupings, group, strict=True))
         x = terms.features(layer.terms, z.astype(np.float32), knots)
-        if (c := layer.grouping) is not None:
-            target = layer.terms.target[: layer.varying]
-            seen_x = ~gaps[target] * x[: layer.varying]
-            groupings[c] = _with_slopes(groupings[c], group[c], seen_x, u[target])
+        target = layer.terms.target[: layer.varying]
+        seen_x = ~gaps[target] * x[: layer.varying]
+        groupings[c] = _with_slopes(groupings[c], group[c], seen_x, u[target])
         slopes = [own.slope for own in groupings]
         offset = terms.offset(layer.terms, x, slopes, group).astype(np.float32)
         u -= ~gaps * offset
@@ -67,9 +69,10 @@ def start_state(
 
     k, n = eta.shape
     excess = options.hyperparameters(*u.shape).most_scale_df / 3
-    label = _k_means(rng, eta, min(comps, n, 2 + n // ROWS_PER_CLUSTER))
-    centres, total = _means(eta, label, comps), _covariance(eta) + 0.01 * np.eye(k)
-    within = _covariance(eta - centres.T[:, label]) + 1e-3 * np.eye(k)
+    few = np.sort(rng.permutation(n)[:SAMPLE_ROWS]) if n > SAMPLE_ROWS else slice(None)
+    label = _k_means(rng, eta, eta[:, few], min(comps, n, 2 + n // ROWS_PER_CLUSTER))
+    centres, total = _means(eta, label, comps), _covariance(eta[:, few]) + 0.01 * np.eye(k)
+    within = _covariance(eta[:, few] - centres.T[:, label[few]]) + 1e-3 * np.eye(k)
     whiten, base = np.linalg.inv(np.linalg.cholesky(within)), options.fixed_base(k)
     parameters = Parameters(
         base or Base(within, np.full(k, 8), k + 1 + excess, 0),
@@ -219,11 +222,15 @@ def _means(
 
 
 def _k_means(
-    rng: np.random.Generator, eta: Float[np.ndarray, "factor row"], count: int
+    rng: np.random.Generator,
+    eta: Float[np.ndarray, "factor row"],
+    sample: Float[np.ndarray, "factor some"],
+    count: int,
 ) -> Int[np.ndarray, " row"]:
     """Return labels, the largest cluster first, as stick-breaking expects."""
-    centres = eta.T[rng.choice(eta.shape[1], count, replace=False)]
-    for _ in range(8):
-        label = (eta.T @ centres.T - (centres**2).sum(1) / 2).argmax(1)
-        centres = _means(eta, label, count)
+    centres = sample.T[rng.choice(sample.shape[1], count, replace=False)]
+    for rows in [sample] * 7 + [eta]:
+        nearness = rows.T @ centres.T
+        label = np.subtract(nearness, (centres**2).sum(1) / 2, out=nearness).argmax(1)
+        centres = _means(rows, label, count)
     return np.argsort(np.argsort(-np.bincount(label, minlength=count)))[label]
