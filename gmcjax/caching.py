@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gmcjax.atomic import replacing
+from gmcjax.errors import GmcjaxError
 
 VARIABLE = "GMCJAX_CACHE_DIR"
 MOST_BYTES = 500_000_000
@@ -13,13 +14,24 @@ SUFFIX = ".program"
 
 
 def cache_folder() -> Path | None:
-    """Return the folder, which may not exist yet, or None if the user has turned it off."""
+    """Return the folder, which may not exist yet, or None if it is off or the user has no home."""
     from platformdirs import user_cache_path
 
     chosen = os.environ.get(VARIABLE, "")
     if chosen.lower() == "off":
         return None
-    return Path(chosen).expanduser() if chosen else user_cache_path("gmcjax")
+    with suppress(RuntimeError):
+        return Path(chosen or user_cache_path("gmcjax")).expanduser()
+    return None
+
+
+def can_write() -> bool:
+    """Tell whether entries can be stored, and make their folder if so."""
+    with suppress(OSError):
+        if path := _path(""):
+            path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            return os.access(path.parent, os.W_OK)
+    return False
 
 
 def read_entry(name: str) -> bytes | None:
@@ -41,10 +53,9 @@ def read_entry(name: str) -> bytes | None:
 
 def write_entry(name: str, content: bytes) -> None:
     """Store `content`, and remove the entries that are longest unused beyond `MOST_BYTES`."""
-    if (path := _path(name)) is None:
+    if (path := _path(name)) is None or not can_write():
         return
-    with suppress(OSError):
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with suppress(OSError, GmcjaxError):
         with replacing(path) as scratch:
             scratch.chmod(0o600)
             scratch.write_bytes(_checksum(name, content) + content)

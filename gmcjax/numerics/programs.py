@@ -19,7 +19,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from gmcjax.caching import cache_folder, read_entry, write_entry
+from gmcjax.caching import cache_folder, can_write, read_entry, write_entry
 from gmcjax.numerics.compiling import collector_paused, compiler_options, current_device, on_cpu
 
 # JAX does not promise the calls that load a program, so later versions compile theirs.
@@ -29,8 +29,11 @@ Runner = Callable[[list[Array]], Sequence[Array]]
 
 
 def _source_digest() -> str:
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest() if files else ""
+    """It is empty if the source cannot be read, as in the middle of an upgrade."""
+    with suppress(OSError):
+        if files := sorted(Path(__file__).parents[1].rglob("*.py")):
+            return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
+    return ""
 
 
 _IMPORTED_SOURCE = _source_digest()
@@ -59,9 +62,10 @@ class Program:
         signature = device, structure, shapes, jax.enable_x64.value
         with self._lock:
             if signature not in self._runners:
-                with collector_paused():
+                with collector_paused(), jax.disable_jit(False):
                     self._runners[signature] = self._made(leaves, structure)
-        return self._runners[signature](leaves)
+        with jax.disable_jit(False):  # JAX would refuse to run a compiled program.
+            return self._runners[signature](leaves)
 
     def _made(self, leaves: list[Array], structure: Any) -> Runner:  # noqa: ANN401
         options = compiler_options(brief=True)
@@ -69,6 +73,7 @@ class Program:
         if name and (content := read_entry(name)):
             with suppress(jax.errors.JaxRuntimeError):
                 return _loaded(content)
+        name = name if name and can_write() else None  # Else JAX's own cache may still serve.
 
         def function(*arguments: PyTree) -> Sequence[Array]:
             return self._function(*arguments)

@@ -84,6 +84,46 @@ def test_nothing_is_kept_when_the_cache_is_off_or_cannot_be_written(tmp_path, mo
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
 
 
+def test_a_user_with_no_home_keeps_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os.path, "expanduser", os.fspath)  # As when it finds no home.
+    for name in "HOME", "XDG_CACHE_HOME":
+        monkeypatch.delenv(name, raising=False)
+    for value in ["~/cache", *[""] * (sys.platform != "win32")]:
+        monkeypatch.setenv("GMCJAX_CACHE_DIR", value)
+        assert traces()
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_folder_in_the_place_of_an_entry_is_no_error(folder):
+    traces()
+    [entry] = folder.iterdir()
+    entry.unlink()
+    entry.mkdir()
+    assert traces()
+
+
+def test_a_program_that_cannot_be_kept_has_a_name_that_the_cache_of_jax_can_find(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("GMCJAX_CACHE_DIR", str(tmp_path / "file"))
+    monkeypatch.delattr(programs, "secrets")
+    assert traces()
+
+
+def test_source_that_cannot_be_read_is_no_error(monkeypatch, folder):
+    monkeypatch.setattr(programs.Path, "rglob", lambda *_: [folder / "removed.py"])
+    assert traces()
+    assert traces()
+
+
+def test_a_program_runs_where_the_user_has_turned_jit_off():
+    with jax.disable_jit():
+        assert traces()
+        assert not traces()
+
+
 def test_the_entries_longest_unused_make_room(folder, monkeypatch):
     monkeypatch.setattr(caching, "MOST_BYTES", 2500)
     for age, name in enumerate("ab"):
