@@ -1,14 +1,17 @@
 """Rows dealt out to several devices or processes, and chains batched as a GPU runs them."""
 
+import copy
 import socket
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal
 
 import gmcjax as gx
+from gmcjax.gmc.model.state import Rows, State
 from gmcjax.gmc.run.layout import Layout
 from tests.gmc import sharded
 
@@ -67,3 +70,14 @@ def test_chains_batched_in_one_call_give_it_too(alone, monkeypatch):
     monkeypatch.setattr(Layout, "on_cpu", False)
     monkeypatch.setattr("gmcjax.gmc.gibbs.entries.on_cpu", lambda: False)
     assert_same_posterior(gx.fit_gmc(sharded.table(), **sharded.OPTIONS), alone)
+
+
+def test_the_copy_of_a_state_from_a_mesh_can_be_read_and_run_on_twice():
+    """A copied fit has one device, and its states as the mesh held them."""
+    layout = copy.deepcopy(Layout(np.arange(4), (2, 2), (None, None)))
+    u, label = np.ones((1, 2, 3, 2), np.float32), np.zeros((1, 2, 2), np.int32)
+    state = jax.tree.map(jax.numpy.array, State((), Rows(u, u, label, label, 2 * u)))
+    spend = jax.jit(lambda x: jax.tree.map(lambda a: a + 1, x), donate_argnums=0)
+    for _ in range(2):
+        assert (spend(layout.resumed(state)).rows.offset == 3).all()
+    assert (layout.fetch_rows(state.rows).offset == 2).all()

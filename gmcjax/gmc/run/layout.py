@@ -141,7 +141,9 @@ class Layout:
         """Return a kept state as the sampler takes it. XLA never overwrites a host array."""
         if self.mesh is not None:
             return state
-        return self.place(State(state.parameters, _whole(state.rows)), jax.P())
+        # The copy of a fit that ran on a mesh still holds JAX's arrays, which would be used up.
+        parameters, rows = jax.tree.map(np.asarray, state)
+        return self.place(State(parameters, _whole(rows)), jax.P())
 
     def place(self, tree: PyTree, spec: jax.P) -> PyTree:
         """Put arrays on the devices. Each of this process's devices gets only its own part."""
@@ -194,7 +196,7 @@ class Layout:
 
 
 def _whole(rows: Rows) -> Rows:
-    if rows.offset is None:
+    if not isinstance(rows.offset, dict):
         return rows
     offset = np.zeros(rows.u.shape, rows.u.dtype)
     for j, entry in rows.offset.items():
