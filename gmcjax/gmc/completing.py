@@ -91,12 +91,13 @@ class Completion:
             with WorkerPool("Imputing", "rows", progress) as workers:
                 drawn = posterior.impute(low, high, wanted, m, seed, workers)
         if resampler is not None:
-            if (m, seed) not in resampler.latest:  # Each step of a sensitivity analysis asks again.
+            # Each step of a sensitivity analysis asks again.
+            if (suited := resampler.latest.get((m, seed))) is None:
                 with WorkerPool("Imputing", "tables", progress) as workers:
-                    drawn = resampler.resample(drawn, posterior.shape, seed, workers)
+                    suited = resampler.resample(drawn, posterior.shape, seed, workers)
                 resampler.latest.clear()
-                resampler.latest[m, seed] = drawn
-            drawn = resampler.latest[m, seed]
+                resampler.latest[m, seed] = suited
+            drawn = suited
         self._drawn, self._draws = drawn, spread(m, posterior.shape, seed)
 
     def numbers(self, index: int) -> Matrix:
