@@ -114,6 +114,8 @@ class Chains:
         with jax.enable_x64(False), jax.default_device(layout.local_device):
             schedule = self.costs.schedule(early_sweeps(0 if self.done else stage.warmup))
             schedule = self.costs.frozen() if self.frozen else schedule
+            if not layout.on_cpu:  # A GPU's blocks are too long for a few to be a fair sample.
+                schedule = schedule._replace(sample=None)
             settings = layout.place((self.prior, schedule), jax.P())
             data = layout.place_cells(self.cells), *settings
 
