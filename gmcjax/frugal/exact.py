@@ -45,8 +45,9 @@ def _brief_jit(function: Callable[..., law.Named]) -> Callable[..., law.Named]:
 def _runner(design: Design, n: int) -> Runner:
     """Choose by nothing but these, so that a seed's rows repeat to the last bit, in every arm."""
     copula = design.copula.inner if isinstance(design.copula, OverVisits) else design.copula
-    # A vine compiles each family once for all its pairs, which repays sooner.
-    if n <= (FEW // 32 if isinstance(copula, Vine) else FEW):
+    # A vine compiles each family once for all its pairs, so the more pairs, the sooner that repays.
+    work = max(32, math.comb(copula.size, 2)) if isinstance(copula, Vine) else 1
+    if work * max(n, BLOCK_SIZES[0]) <= FEW:
         return interpreted
     return _brief_jit if n <= MANY else jax.jit
 

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import gmcjax as gx
 from gmcjax.frugal import exact
+from gmcjax.numerics.interpreter import interpreted
 from tests.frugal.specs import shipped
 
 
@@ -37,6 +39,14 @@ def test_compiled_code_gives_the_same_rows(name, limits, monkeypatch):
     for limit in limits:
         monkeypatch.setattr(exact, limit, 0)
     np.testing.assert_allclose(shipped(name).simulate(9000, seed=0), in_numpy, 1e-9, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("size", "n", "in_numpy"), [(3, 100_000, True), (30, 5000, True), (30, 100_000, False)]
+)
+def test_a_large_vine_is_compiled_for_fewer_rows(size, n, in_numpy):
+    design = SimpleNamespace(copula=gx.copulas.Vine(size))
+    assert (exact._runner(design, n) is interpreted) == in_numpy
 
 
 def test_loading_a_name_leaves_the_garbage_collector_as_it_was(monkeypatch):
