@@ -16,7 +16,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Primitive
 from jax.interpreters import ad, batching, mlir
 
 from gmcjax.numerics.compiling import collector_paused
-from gmcjax.numerics.primitives import Operation, in_numpy
+from gmcjax.numerics.primitives import Operation, in_numpy, to_numpy
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -157,7 +157,7 @@ class _Program:
         body = trace.jaxpr
         places = dict(zip(body.invars, arguments, strict=True))
         for name, constant in zip(body.constvars, trace.consts, strict=True):
-            places[name] = self._register(np.asarray(constant))
+            places[name] = self._register(to_numpy(constant))
 
         def place(x: Any) -> int:  # noqa: ANN401
             if isinstance(x, Literal):

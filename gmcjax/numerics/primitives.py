@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from jax import lax
+from jax import dtypes, lax
 from jax.extend.core import JaxprEqn
 from scipy import special
 
@@ -42,6 +42,8 @@ def in_numpy(step: JaxprEqn) -> Operation:
     name, params = step.primitive.name, step.params
     result: Any = step.outvars[0].aval
     match name:
+        case _ if any(_is_key(x.aval) for x in step.invars):
+            return partial(_in_jax, step)
         case _ if name in _ENTRYWISE:
             return _ENTRYWISE[name]
         case "div" if result.dtype.kind == "f":
@@ -104,7 +106,16 @@ def _rearranging(name: str, params: dict[str, Any], result: Any) -> Operation | 
 
 def _in_jax(step: JaxprEqn, *arguments: np.ndarray) -> object:
     found = step.primitive.bind(*arguments, **step.params)
-    return [*map(np.asarray, found)] if step.primitive.multiple_results else np.asarray(found)
+    return [*map(to_numpy, found)] if step.primitive.multiple_results else to_numpy(found)
+
+
+def to_numpy(x: Any) -> Any:  # noqa: ANN401
+    """Return a NumPy array, but leave a random key, which only JAX can hold, as it is."""
+    return x if _is_key(x) else np.asarray(x)
+
+
+def _is_key(x: object) -> bool:
+    return dtypes.issubdtype(getattr(x, "dtype", float), dtypes.prng_key)
 
 
 def _polynomial(shape: tuple[int, ...], x: np.ndarray, *coefficients: np.ndarray) -> np.ndarray:

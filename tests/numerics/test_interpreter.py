@@ -117,3 +117,13 @@ def test_a_kept_table_follows_its_parameters_and_its_range():
         np.testing.assert_allclose(found, tail, rtol=1e-8)
     kinked = interpreted(lambda x: tabulated(lambda x: jnp.abs(x - 0.3), x))
     np.testing.assert_array_equal(kinked(z), abs(z - 0.3))
+
+
+def test_random_keys_stay_with_jax():
+    key = jax.random.key(0)
+
+    def function(x):  # Such as a link with random weights.
+        keys = jax.random.split(key)[1], jax.random.key(1)
+        return [x * jax.random.uniform(own, x.shape) for own in keys]
+
+    assert_agree(function, np.arange(3.0))
