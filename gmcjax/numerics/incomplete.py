@@ -18,8 +18,9 @@ from gmcjax.numerics import by_scipy, gamma_ratio
 from gmcjax.numerics.interpreter import with_numpy
 from gmcjax.numerics.scores import Rows, Tails, both_tails
 
-LARGEST_SHAPE = 1e9  # Beyond it the answer is NaN, except far out in a tail.
-MOST_STEPS = 3000  # Enough for about that shape.
+# By the bits of a float. Beyond it the answer is NaN, except far out in a tail.
+LARGEST_SHAPE = {32: 1e5, 64: 1e9}
+MOST_STEPS = 3000  # Enough for shapes up to about 1e9.
 Convergent = tuple[Rows, Rows, Rows]  # The value, and the numerator and denominator before it.
 Carry = tuple[Rows, Rows, Convergent, list[Convergent]]
 
@@ -43,7 +44,8 @@ def gamma_tails(log_x: Rows, a: Rows) -> Tails:
     lower = gamma_ratio.is_lower(log_x, a)
     tail = gamma_log_density(log_x, a) + gamma_ratio.log_ratio(log_x, a)
     # The density's terms cancel, and those of a huge shape leave too few digits.
-    tail = jnp.where(a <= LARGEST_SHAPE * jnp.maximum(-tail, 1), tail, jnp.nan)
+    largest = LARGEST_SHAPE[jnp.finfo(tail.dtype).bits]
+    tail = jnp.where(a <= largest * jnp.maximum(-tail, 1), tail, jnp.nan)
     return both_tails(jnp.minimum(tail, 0.0), lower)
 
 

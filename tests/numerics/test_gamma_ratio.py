@@ -31,3 +31,9 @@ def test_a_shape_too_large_for_its_digits_gives_no_number():
         lower = np.asarray(tails(np.log([1e13, 3.0]), np.full(2, 1e13)).lower)
     assert np.isnan(lower[0])
     np.testing.assert_allclose(lower[1], 1e13 * np.log(3) - special.gammaln(1e13 + 1))
+
+
+def test_float32_has_digits_for_fewer_shapes():
+    a = np.float32([1e3, 1e8])
+    lower = np.exp(tails(np.log(a), a).lower)
+    np.testing.assert_allclose(lower, [special.gammainc(1e3, 1e3), np.nan], 0.01)
