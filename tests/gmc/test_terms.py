@@ -20,7 +20,7 @@ from gmcjax.gmc.posterior.conditional import draw_given
 from gmcjax.gmc.posterior.likelihood import _log_mass
 from gmcjax.gmc.posterior.particles import ROWS, blocks_of
 from gmcjax.gmc.run.preparing import prepare
-from gmcjax.numerics.draws import new_key
+from gmcjax.numerics.draws import key_words, new_key
 from gmcjax.parallel import WorkerPool
 from gmcjax.spec.learned import parse_learned
 from gmcjax.tables.infer.schema import infer_schema
@@ -96,7 +96,7 @@ def test_new_rows_and_their_probability_are_those_of_rejection(population, gaps)
         assert_alike(own[j], rows.u[j, alike][:6000])
 
     block = next(blocks_of(cells, parameters))
-    mass = np.exp([_log_mass(new_key(seed), block, parameters)[0] for seed in range(60)])
+    mass = np.exp([_log_mass(key_words(seed), block, parameters)[0][0] for seed in range(60)])
     assert abs(mass.mean() - alike.mean()) < 4 * np.hypot(stats.sem(mass), stats.sem(alike)) + 1e-4
 
 
