@@ -14,11 +14,24 @@ import pandas as pd
 from scipy import stats
 
 import gmcjax as gx
-from benchmarks.scale import mixed_table, seconds_per_sweep
+from benchmarks.scale import mixed_table
 from benchmarks.timing import ROOT, markdown, timed
 
 COMPILED_ROWS = 5_000_000  # Shorter simulations run in NumPy, whatever the device.
 LEVEL = 1e-4  # For each check, over all of its quantities.
+
+
+def seconds_per_sweep(table: pd.DataFrame, device: Any = None, chains: int = 1) -> float:
+    """Time further sweeps, less the fixed cost of a call."""
+    fit = gx.fit_gmc(table, seed=0, chains=chains, sweeps=2, draws=1, devices=device)
+    more = 4
+    while True:
+        short, long = (
+            min(timed(lambda n=n: fit.extend(n))[1].wall for _ in range(2)) for n in (1, 1 + more)
+        )
+        if long > max(1, 2 * short):
+            return (long - short) / more / chains
+        more *= 4
 
 
 def same_posterior(table: pd.DataFrame, devices: list[Any], **options: Any) -> float:

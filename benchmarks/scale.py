@@ -1,29 +1,23 @@
-"""Time per sweep, peak memory and time to converge on long and wide tables.
+"""Time and peak memory of ten imputations of long and wide tables, at the default settings.
 
-    python -m benchmarks.scale                  # 10,000 to a million rows of 20 columns
-    python -m benchmarks.scale --converge 600   # default runs, doubled for up to 600 seconds
-    python -m benchmarks.scale --rows 5000 --columns 200 --converge 0
+    python -m benchmarks.scale                  # all three sizes, in about 20 minutes
+    python -m benchmarks.scale 5000x200         # rows by columns
 
-Each size runs in a process of its own.
+Each size runs in a process of its own, with an empty cache.
 """
 
 import argparse
 import json
 import sys
-import time
-import warnings
 from typing import Any
-from unittest.mock import patch
 
-import jax
 import numpy as np
 import pandas as pd
 
 import gmcjax as gx
-from benchmarks.timing import markdown, measure, timed
-from gmcjax.gmc.checks import stopping
+from benchmarks.timing import markdown, measure
 
-SHORT = 10  # Sweeps: at a million rows the chains then keep as many tables as they ever do.
+SIZES = ["5000x200", "100000x20", "1000000x20"]
 
 
 def mixed_table(rows: int, columns: int = 20) -> pd.DataFrame:
@@ -49,65 +43,28 @@ def mixed_table(rows: int, columns: int = 20) -> pd.DataFrame:
     return pd.DataFrame(table)
 
 
-def seconds_per_sweep(table: pd.DataFrame, device: Any = None, chains: int = 1) -> float:
-    """Time further sweeps, less the fixed cost of a call."""
-    fit = gx.fit_gmc(table, seed=0, chains=chains, sweeps=2, draws=1, devices=device)
-    more = 4
-    while True:
-        short, long = (
-            min(timed(lambda n=n: fit.extend(n))[1].wall for _ in range(2)) for n in (1, 1 + more)
-        )
-        if long > max(1, 2 * short):
-            return (long - short) / more / chains
-        more *= 4
-
-
-def one(rows: int, columns: int, converge: float | None) -> dict[str, Any]:
-    warnings.simplefilter("ignore", gx.ConvergenceWarning)
-    table, start = mixed_table(rows, columns), time.perf_counter()
-    # A short run is the default one, judged early and doubled once.
-    short = {"FIRST_SWEEPS": SHORT, "MOST_SWEEPS": 2 * SHORT}
-    with patch.dict(vars(stopping), short if converge is None else {}):
-        fit = gx.fit_gmc(table, seed=0)
-    while converge and not fit.diagnose().ok and 2 * (time.perf_counter() - start) < converge:
-        print(f"{fit.sweeps:,} sweeps: {fit.diagnose()}", file=sys.stderr)
-        fit = fit.extend()
-    assert all(one.notna().all(axis=None) for one in fit.impute(m=10).stream())
-    found = {"Sweeps": fit.sweeps, "Seconds": round(time.perf_counter() - start)}
-    if converge is not None:
-        r_hat = fit.diagnose().table["r_hat"]
-        found |= {"Converged": fit.diagnose().ok, "Largest R-hat": f"{r_hat.max():.2f}"}
-        return found | {"Over 1.1": f"{(r_hat > 1.1).sum()} of {len(r_hat)}"}
-    del fit
-    return found | {"Milliseconds a sweep": round(1000 * seconds_per_sweep(table), 1)}
+def impute(rows: int, columns: int) -> dict[str, Any]:
+    tables = gx.impute(mixed_table(rows, columns), m=10, seed=0)
+    assert all(one.notna().all(axis=None) for one in tables.stream())
+    verdict = tables.fit.diagnose()
+    return {"Sweeps": tables.fit.sweeps, "Positive": verdict.ok, "Drift": f"{verdict.drift:.2f}"}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", nargs="+", type=int, default=[10**4, 10**5, 10**6])
-    parser.add_argument("--columns", type=int, default=20)
-    parser.add_argument("--converge", type=float, metavar="SECONDS")
+    parser.add_argument("sizes", nargs="*", default=SIZES, metavar="ROWSxCOLUMNS")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.here:
-        print(json.dumps(one(arguments.rows[0], arguments.columns, arguments.converge)))
+        print(json.dumps(impute(*map(int, arguments.sizes[0].split("x")))))
         return
     results = []
-    for rows in arguments.rows:
-        command = [
-            sys.executable,
-            "-m",
-            "benchmarks.scale",
-            *sys.argv[1:],
-            "--here",
-            "--rows",
-            rows,
-        ]
-        if (cost := measure(command, timeout=86_400)).failure:
-            sys.exit(f"{rows:,} rows: {cost.failure}")
-        peak = {"Peak megabytes": round(cost.megabytes)}
-        results.append({"Rows": f"{rows:,}"} | json.loads(cost.output) | peak)
-    print(f"{arguments.columns} columns on {jax.default_backend()}\n")
+    for size in arguments.sizes:
+        cost = measure([sys.executable, "-m", "benchmarks.scale", "--here", size], timeout=86_400)
+        if cost.failure:
+            sys.exit(f"{size}: {cost.failure}")
+        spent = {"Seconds": round(cost.wall), "Peak megabytes": round(cost.megabytes)}
+        results.append({"Size": size} | json.loads(cost.output) | spent)
     print(markdown(list(results[0]), (result.values() for result in results)))
 
 
