@@ -88,9 +88,9 @@ def test_a_table_of_a_slightly_different_length_compiles_nothing(gappy, caplog):
 
 def test_summaries_of_a_long_table_take_some_fills_and_its_tables_all(gappy, monkeypatch):
     full = gx.impute(gappy, seed=0, m=2, **QUICK).fit._training.chains.record
-    for name, value in [("record.MOST_SUMMARISED", 50), ("chains.KEPT_CELLS", 0)]:
+    for name, value in [("record.MOST_SUMMARISED", 50), ("chains.KEPT_CELLS", (0, 2**25))]:
         monkeypatch.setattr(f"gmcjax.gmc.run.{name}", value)
-    monkeypatch.setattr("gmcjax.gmc.run.chains.FEWEST_KEPT", 4)
+    monkeypatch.setattr("gmcjax.gmc.run.chains.KEPT_TABLES", 4)
     brief = gx.impute(gappy, seed=0, m=2, **QUICK).fit._training.chains.record
     assert np.array_equal(brief.fills[1], full.fills[1][:, 4::5])
     assert np.allclose(brief.summaries[1][..., 0], full.fills[1][..., ::2].mean(2))

@@ -27,8 +27,8 @@ from gmcjax.parallel import WorkerPool
 CALL_COST = 0.2  # Nominal seconds per compiled call: short calls serve the bar and Ctrl-C.
 SHORTEST_CALL = 3  # Sweeps. Each call has to touch fresh memory for its work.
 BATCH_CELLS = 2**20  # Filled cells that are decoded at once.
-KEPT_CELLS = 2**23  # Filled cells that a fit keeps, unless that is under FEWEST_KEPT tables.
-FEWEST_KEPT = 20
+# A fit keeps KEPT_TABLES, or as many as hold from the least to the most of these filled cells.
+KEPT_TABLES, KEPT_CELLS = 20, (2**23, 2**25)
 
 
 class Stage(NamedTuple):
@@ -184,7 +184,8 @@ class Chains:
         speed = 1 if self.layout.on_cpu else ON_GPU
         longest = max(SHORTEST_CALL, int(speed * CALL_COST / self.costs.sweep))
         filled = max(1, sum(map(len, self.wanted.values())))
-        kept = -(-max(FEWEST_KEPT, KEPT_CELLS // filled) // self.options.chains)
+        tables = int(np.clip(KEPT_TABLES, *np.floor_divide(KEPT_CELLS, filled)))
+        kept = max(1, -(-tables // self.options.chains))
         keep = np.arange(stage.draws)[::-1] % max(1, self.draws_after(stage) // kept) == 0
         size = max(1, BATCH_CELLS // filled) if recorder.is_brief else 1
 
