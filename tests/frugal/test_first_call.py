@@ -16,6 +16,7 @@ from tests.frugal.specs import shipped
 
 @pytest.mark.parametrize("name", ["competing_risks", "mixed_margins", "student_t", "survival"])
 def test_nothing_is_compiled(name):
+    exact._generator.cache_clear()  # An earlier test may have traced this spec.
     events = []
 
     def listen(event, duration, **details):

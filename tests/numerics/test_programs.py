@@ -86,11 +86,12 @@ def test_nothing_is_kept_when_the_cache_is_off_or_cannot_be_written(tmp_path, mo
 
 def test_a_user_with_no_home_keeps_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(os.path, "expanduser", os.fspath)  # As when it finds no home.
+    monkeypatch.setattr(pytest.importorskip("pwd"), "getpwuid", {}.__getitem__)
     for name in "HOME", "XDG_CACHE_HOME":
         monkeypatch.delenv(name, raising=False)
-    for value in ["~/cache", *[""] * (sys.platform != "win32")]:
+    for value in "~/cache", "":
         monkeypatch.setenv("GMCJAX_CACHE_DIR", value)
+        assert caching.cache_folder() is None
         assert traces()
     assert not any(tmp_path.iterdir())
 
