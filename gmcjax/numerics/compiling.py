@@ -46,14 +46,16 @@ def collector_paused() -> Iterator[None]:
 def compiler_options(brief: bool) -> dict[str, Any]:
     """Return XLA's options for the current device.
 
-    `brief` saves a quarter of the compiling, and costs nothing where all loops are simple.
+    `brief` saves a quarter of the compiling, and costs nothing where all loops are simple. A user
+    who has turned JAX's optimizations off gets the still quicker compiling of that.
     """
     options: dict[str, Any] = {}
     if on_cpu():
         options["xla_cpu_prefer_vector_width"] = 512
         skipped = []
         if brief:
-            options["xla_backend_optimization_level"] = 1
+            is_off = jax.config.values.get("jax_disable_most_optimizations")
+            options["xla_backend_optimization_level"] = 0 if is_off else 1
             skipped.append("while-loop-invariant-code-motion")
         if jax.__version_info__ < (0, 11):
             # The older emitters compile in half the time, and the pass would undo `barrier`.
@@ -70,7 +72,7 @@ def quick_jit(function: Callable[..., Any], brief: bool = False) -> Callable[...
     """Return `jax.jit(function)`, with `compiler_options` that apply to it alone."""
 
     @cache
-    def jitted(cpu: bool) -> Callable[..., Any]:
-        return jax.jit(function, compiler_options=compiler_options(brief))
+    def jitted(**options: object) -> Callable[..., Any]:
+        return jax.jit(function, compiler_options=options)
 
-    return wraps(function)(lambda *arguments: jitted(on_cpu())(*arguments))
+    return wraps(function)(lambda *arguments: jitted(**compiler_options(brief))(*arguments))

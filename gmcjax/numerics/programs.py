@@ -59,16 +59,16 @@ class Program:
         leaves, structure = jax.tree.flatten(arguments)
         leaves = [x if isinstance(x, Array) else jax.device_put(x) for x in leaves]
         device, shapes = current_device(), tuple(map(jax.typeof, leaves))
-        signature = device, structure, shapes, jax.enable_x64.value
+        options = compiler_options(brief=True)
+        signature = device, structure, shapes, jax.enable_x64.value, *options.items()
         with self._lock:
             if signature not in self._runners:
                 with collector_paused(), jax.disable_jit(False):
-                    self._runners[signature] = self._made(leaves, structure)
+                    self._runners[signature] = self._made(leaves, structure, options)
         with jax.disable_jit(False):  # JAX would refuse to run a compiled program.
             return self._runners[signature](leaves)
 
-    def _made(self, leaves: list[Array], structure: Any) -> Runner:  # noqa: ANN401
-        options = compiler_options(brief=True)
+    def _made(self, leaves: list[Array], structure: Any, options: dict[str, Any]) -> Runner:  # noqa: ANN401
         name = self._name(leaves, structure, options) if _may_keep() else None
         if name and (content := read_entry(name)):
             with suppress(jax.errors.JaxRuntimeError):
