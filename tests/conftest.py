@@ -11,13 +11,29 @@ import pytest
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Most programs here take far longer to compile than to run.
+QUICK_LLVM = [
+    "-force-vector-interleave=1",
+    "-enable-epilogue-vectorization=false",
+    "-unroll-threshold=0",
+    "-unroll-runtime=false",
+    "-unroll-max-count=0",
+    "-unroll-full-max-count=0",
+    "-enable-misched=false",
+    "-enable-post-misched=false",
+    "-disable-lsr",
+    "-disable-cgp",
+]
 QUICK_COMPILING = [
     "--xla_backend_optimization_level=1",
     "--xla_llvm_disable_expensive_passes=true",
     "--xla_cpu_parallel_codegen_split_count=1",
     "--xla_cpu_multi_thread_eigen=false",
-    *["--xla_cpu_use_fusion_emitters=false"] * version("jax").startswith("0.10."),
 ]
+if version("jax").startswith("0.10."):  # Another release may refuse these options.
+    QUICK_COMPILING += [
+        "--xla_cpu_use_fusion_emitters=false",
+        f"--xla_backend_extra_options={','.join(QUICK_LLVM)}",
+    ]
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILING))
 gc.set_threshold(50_000)  # Tracing makes many lasting objects.
 
