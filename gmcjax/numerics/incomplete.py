@@ -20,6 +20,7 @@ from gmcjax.numerics.scores import Rows, Tails, both_tails
 
 # By the bits of a float. Beyond it the answer is NaN, except far out in a tail.
 LARGEST_SHAPE = {32: 1e5, 64: 1e9}
+MOST_ROUNDING = 0.005  # The same for the sum of a beta's shapes: about 40,000 in float32.
 MOST_STEPS = 3000  # Enough for shapes up to about 1e9.
 Convergent = tuple[Rows, Rows, Rows]  # The value, and the numerator and denominator before it.
 Carry = tuple[Rows, Rows, Convergent, list[Convergent]]
@@ -55,6 +56,8 @@ def beta_tails(logit_x: Rows, a: Rows, b: Rows) -> Tails:
     shapes = jnp.where(lower, a, b), jnp.where(lower, b, a)
     fraction = _log_fraction(jnp.where(lower, logit_x, -logit_x), *shapes)
     tail = beta_log_density(logit_x, a, b) - jnp.where(lower, jnp.log(a), jnp.log(b)) + fraction
+    rounding = (a + b) * jnp.finfo(tail.dtype).eps
+    tail = jnp.where(rounding <= MOST_ROUNDING * jnp.maximum(-tail, 1), tail, jnp.nan)
     return both_tails(jnp.minimum(tail, 0.0), lower)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from gmcjax.numerics.incomplete import gamma_tails
+from gmcjax.numerics.incomplete import beta_tails, gamma_tails
 
 SHAPES = np.geomspace(1e-5, 1e4, 28)
 tails = jax.jit(gamma_tails)
@@ -37,3 +37,12 @@ def test_float32_has_digits_for_fewer_shapes():
     a = np.float32([1e3, 1e8])
     lower = np.exp(tails(np.log(a), a).lower)
     np.testing.assert_allclose(lower, [special.gammainc(1e3, 1e3), np.nan], 0.01)
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_the_beta_function_too_gives_a_right_number_or_none(x64):
+    a, b = np.array([[1e3, 3, 3, 1e6], [1e3, 1e4, 1e7, 1e6]])
+    with jax.enable_x64(x64):
+        lower = np.exp(jax.jit(beta_tails)(np.log(a / b), a, b).lower)
+    exact = special.betainc(a, b, a / (a + b))
+    np.testing.assert_allclose(lower, np.where(x64 | (a + b < 4e4), exact, np.nan), 0.01)
