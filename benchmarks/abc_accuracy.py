@@ -88,7 +88,7 @@ def work(name: str, program: str, seed: int) -> None:
 
 def side_by_side(options: argparse.Namespace) -> None:
     env = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
-    env["ABC_LOG_LEVEL"] = "ERROR"
+    env |= {"ABC_LOG_LEVEL": "ERROR", "GMCJAX_CACHE_DIR": "off"}
     print(
         "| Problem | Program | Simulations | Error | Seconds | CPU seconds |\n" + "|---" * 6 + "|"
     )

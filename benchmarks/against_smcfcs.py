@@ -50,6 +50,7 @@ def draw(family: str, n: int) -> pd.DataFrame:
 
 def seconds(command: list[str], folder: str) -> float:
     bare = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
+    bare["GMCJAX_CACHE_DIR"] = folder
     start = time.perf_counter()
     subprocess.run(command, cwd=folder, env=bare, check=True, capture_output=True)
     return time.perf_counter() - start
