@@ -59,7 +59,7 @@ def in_numpy(step: JaxprEqn) -> Operation:
         case "select_n":
             return _select
         case "convert_element_type":
-            return partial(np.asarray, dtype=result.dtype)
+            return partial(_converted, step)
         case "bitcast_convert_type" if step.invars[0].aval.shape == result.shape:  # type: ignore[attr-defined]
             return lambda x: x.view(result.dtype)
         case _ if name in _REDUCTIONS:
@@ -116,6 +116,15 @@ def to_numpy(x: Any) -> Any:  # noqa: ANN401
 
 def _is_key(x: object) -> bool:
     return dtypes.issubdtype(getattr(x, "dtype", float), dtypes.prng_key)
+
+
+def _converted(step: JaxprEqn, x: np.ndarray) -> object:
+    dtype = np.dtype(step.params["new_dtype"])
+    if x.dtype.kind == "f" and dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        if not np.all((x >= limits.min) & (x < limits.max)):
+            return _in_jax(step, x)  # JAX stops at the type's ends, where NumPy is undefined.
+    return np.asarray(x, dtype)
 
 
 def _polynomial(shape: tuple[int, ...], x: np.ndarray, *coefficients: np.ndarray) -> np.ndarray:

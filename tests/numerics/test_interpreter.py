@@ -41,6 +41,12 @@ def test_arithmetic_agrees_also_outside_its_domains():
     assert_agree(function, x, atol=1e-15)
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64", "uint8"])
+@pytest.mark.parametrize("value", [7.9, -7.9, 300.0, 2.0**31, 2.0**63, np.inf, -np.inf, np.nan])
+def test_a_float_becomes_the_same_integer_also_out_of_range(value, dtype):
+    assert_agree(lambda x: x.astype(dtype), np.array([1.5, value]))
+
+
 def test_rearranging_agrees():
     def function(x, i):
         return (
