@@ -10,10 +10,9 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Int, PyTree
 
+from gmcjax.gmc.model.latent_mixture import GOLDEN
 from gmcjax.gmc.model.state import Cells, Rows, Scalar
 from gmcjax.numerics.compiling import barrier
-
-GOLDEN = (5**0.5 - 1) / 2
 
 
 class Blocks(NamedTuple):
