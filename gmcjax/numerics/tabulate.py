@@ -85,7 +85,8 @@ def _is_accurate(values: Values) -> Values:
 def _powers(values: Values) -> Values:
     """Return each power's coefficient in each piece, from the values at the nodes."""
     table = values.reshape(-1, ORDER).T
-    return _TO_POWERS @ (table - table[0]) + np.eye(ORDER, 1) * table[0]
+    # A copy, as JAX would keep a shared array in the precision of its first use.
+    return _TO_POWERS.copy() @ (table - table[0]) + np.eye(ORDER, 1) * table[0]
 
 
 def _interpolate(powers: Values, position: Values, take: Callable[..., Values]) -> Values:

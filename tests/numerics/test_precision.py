@@ -1,18 +1,22 @@
-"""A GPU rounds a float32 product unless the program asks otherwise, so read what it asks."""
+"""What precision a program asks for. A GPU rounds a float32 product unless told otherwise."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from jax.extend.core import jaxprs_in_params
 
 from gmcjax.abc import rank_correlations
 from gmcjax.copula_lpdfs import corr_multivar_gaussian_copula_lpdf
+from gmcjax.distributions import Joint
 from gmcjax.distributions.constrained import ConstrainedNormal
+from gmcjax.distributions.copulas.clayton import Clayton
 from gmcjax.distributions.copulas.student_t import StudentT
 from gmcjax.numerics.draws import pick
 from gmcjax.numerics.precision import full_precision
 from gmcjax.numerics.singular import qr
+from gmcjax.numerics.tabulate import tabulated
 
 FULL = (jax.lax.Precision.HIGHEST,) * 2
 ONES, EYE = np.ones(3, np.float32), np.eye(3, dtype=np.float32)
@@ -48,6 +52,32 @@ def test_every_product_is_at_full_precision(name):
     # Under `jit`, the derivative is traced only after the function has returned.
     program = jax.vmap(jax.value_and_grad(jax.jit(lambda x: PROGRAMS[name](x).sum())))
     assert set(precisions(jax.make_jaxpr(program)(ONES).jaxpr)) == {FULL}
+
+
+def constants(jaxpr):
+    yield from getattr(jaxpr, "consts", ())
+    for step in jaxpr.eqns:
+        for inner in jax.tree.leaves(step.params):
+            if hasattr(inner, "eqns"):
+                yield from constants(inner)
+
+
+WITH_CONSTANTS = {
+    "quadrature": lambda x: Joint(Clayton(2), [dist.Poisson(x)] * 2, theta=2).log_prob(ONES[:2]),
+    "tabulated": lambda x: tabulated(jnp.sin, jnp.linspace(0, x, 2048)),
+}
+
+
+@pytest.mark.parametrize("name", WITH_CONSTANTS)
+def test_programs_of_two_precisions_share_no_constant(name):
+    # While a program lives, JAX hands its copy of a NumPy array to the next, in the same type.
+    programs = {}
+    for x64 in (False, True):
+        with jax.enable_x64(x64):
+            programs[x64] = jax.make_jaxpr(WITH_CONSTANTS[name])(0.5)
+    for x64, program in programs.items():
+        types = {c.dtype.name for c in constants(program) if c.dtype.kind == "f"}
+        assert types == {"float64" if x64 else "float32"}
 
 
 def test_the_callers_own_products_are_left_alone():

@@ -1,7 +1,6 @@
 """The copula's part of the likelihood, where a discrete member is known only to an interval."""
 
 from collections.abc import Collection, Mapping
-from functools import cache
 from itertools import product, takewhile
 
 import jax
@@ -18,12 +17,12 @@ Ends = Float[Array, "2 *#row"]
 Nodes = tuple[Float[Array, "axis node *#row"], Float[Array, "node *#row"]]
 
 
-@cache
 def quadrature(axes: int, fine: bool = True, row_axes: int = 1) -> tuple[np.ndarray, np.ndarray]:
     """Return points and log weights that integrate against `axes` standard normals.
 
     Up to three axes take the trapezoid rule, which converges geometrically on smooth integrands.
-    More take scrambled Sobol points.
+    More take scrambled Sobol points. The arrays are new each time, as JAX would keep a shared one
+    in the precision of its first use.
     """
     if axes <= 3:
         reach = (0.0, 7.0, 6.0, 5.2)[axes]
