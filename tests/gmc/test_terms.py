@@ -146,7 +146,10 @@ def fit(holes):
     return gx.fit_gmc(holes, seed=0, sweeps=300, chains=2, draws=20, components=2)
 
 
-def test_a_product_a_square_and_a_step_are_found_by_name(fit):
+def test_a_product_a_square_and_a_step_are_found_by_name(holes):
+    # By chance, `bowl` steps on `other` here (t = 3.2), and that term's probability is about 0.44.
+    # It takes many draws to tell that from a half.
+    fit = gx.fit_gmc(holes, seed=0, sweeps=8000, chains=2, draws=2000, components=2)
     found = fit.terms[fit.terms.probability > 0.5].set_index(["column", "kind"])
     assert found.term["y", "product"] in ("x:arm", "arm:x")
     assert found.term["bowl", "square"] == "x^2"
