@@ -74,7 +74,7 @@ def plain_numbers(texts: pd.Series) -> Numbers:
     plain = pa.array(
         texts.where(matching(texts, SHORT_NUMBER)), pa.large_string(), from_pandas=True
     )
-    return np.array(plain.cast(pa.float64()))
+    return plain.cast(pa.float64()).to_numpy(zero_copy_only=False).copy()  # Arrow's is read-only.
 
 
 def holds_numbers(dtype: Dtype) -> bool:

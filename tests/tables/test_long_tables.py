@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from pandas.testing import assert_frame_equal
 
@@ -12,7 +13,7 @@ from gmcjax.tables.infer import kinds as inference
 from gmcjax.tables.io import cleaning, totals
 from gmcjax.tables.io.options import ReadOptions
 from gmcjax.tables.io.reading import read_table
-from tests.tables.filling import draws, infer
+from tests.tables.filling import completed, draws, infer
 
 ROWS = 1500
 RNG = np.random.default_rng(0)
@@ -53,6 +54,17 @@ def test_a_late_cell_of_text_counts(name, monkeypatch, tmp_path):
         assert quick == full
         quick, full = both_ways(inference, lambda t=table: infer(t.astype("string")), monkeypatch)
         assert quick == full
+
+
+@pytest.mark.parametrize("cuts", [[700], [0, ROWS], [1, 2, 1200]])
+@pytest.mark.parametrize("name", TEXTS)
+def test_text_held_in_chunks_reads_as_text_in_one(name, cuts):
+    whole = pd.DataFrame({"x": TEXTS[name], "y": [None, *TEXTS[name][:0:-1]]}, dtype="string")
+    chunked = whole.copy()
+    for label, cells in whole.items():
+        parts = np.split(cells.to_numpy(object, na_value=None), cuts)
+        chunked[label] = pd.arrays.ArrowStringArray(pa.chunked_array(parts, pa.large_string()))
+    assert_frame_equal(completed(chunked), completed(whole))
 
 
 SPELLINGS = {
