@@ -13,6 +13,7 @@ from gmcjax.gmc.model import terms
 from gmcjax.gmc.model.margins import Adjustment, Margin
 from gmcjax.gmc.model.state import FAR, Parameters, Terms
 from gmcjax.gmc.model.warp import GRID, rewarp
+from gmcjax.parallel import WorkerPool
 
 BINS = 16  # Ranks are grouped into this many bins, which moves a correlation by under 0.005.
 TERMS = 24
@@ -163,11 +164,12 @@ class LatentMixture(NamedTuple):
                 [self.adjustment(i).cdf(scores[:, a]) for a, i in enumerate(entries)], 1
             )
         cuts = rewarp(scores.clip(-FAR, FAR), GRID, self.knots[:, entries])
-        counts = [
-            list(map(np.searchsorted, self.at([t])._sorted_entries(entries, rows, joint, t), own))
-            for t, own in enumerate(cuts)
-        ]
-        return np.array(counts) / rows
+
+        def count(t: int) -> list[Int[np.ndarray, " cut"]]:
+            drawn = self.at([t])._sorted_entries(entries, rows, joint, t)
+            return list(map(np.searchsorted, drawn, cuts[t]))
+
+        return np.array(WorkerPool().map(count, range(len(cuts)))) / rows
 
     def _sorted_entries(
         self, entries: Int[np.ndarray, " own"], n: int, joint: bool, seed: int = 0
