@@ -3,14 +3,13 @@
     python -m benchmarks.abc_accuracy [--peer PYTHON_WITH_PYABC]
     python -m benchmarks.abc_accuracy --seeds 20
 
-Each run has a fresh process with no compile cache and all cores. Its clock starts after imports.
+Each run has a fresh process with an empty cache and all cores. Its clock starts after imports.
 With --seeds, the default smc runs on that many g-and-k data sets, and its verdicts are counted.
 """
 
 import argparse
 import json
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.abc_problems import PROBLEMS, RANKS, VALUES, Problem, error, exact_draws, g_and_k
+from benchmarks.timing import measure
 
 PEER_SIMULATIONS = 100_000
 BOTH = {"adjust": True, "learn_summaries": True}
@@ -87,8 +87,7 @@ def work(name: str, program: str, seed: int) -> None:
 
 
 def side_by_side(options: argparse.Namespace) -> None:
-    env = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
-    env |= {"ABC_LOG_LEVEL": "ERROR", "GMCJAX_CACHE_DIR": "off"}
+    os.environ["ABC_LOG_LEVEL"] = "ERROR"
     print(
         "| Problem | Program | Simulations | Error | Seconds | CPU seconds |\n" + "|---" * 6 + "|"
     )
@@ -97,8 +96,10 @@ def side_by_side(options: argparse.Namespace) -> None:
         for program in options.programs:
             python = options.peer if program == "pyABC" else sys.executable
             words = ["-m", __spec__.name, "--seed", str(options.seed), "--work", name, program]
-            done = subprocess.run([python, *words], env=env, check=True, stdout=subprocess.PIPE)
-            draws, weights, simulations, seconds, cpu = json.loads(done.stdout)
+            done = measure([python, *words], timeout=3600)
+            if done.failure:
+                sys.exit(f"{program} failed on {name}: {done.failure}")
+            draws, weights, simulations, seconds, cpu = json.loads(done.output)
             figures = f"{error(np.array(draws), exact, weights):.2f} | {seconds:.1f} | {cpu:.1f}"
             print(f"| {name} | {program} | {simulations:,} | {figures} |", flush=True)
 

@@ -1,32 +1,33 @@
 """Time ten imputations under a stated analysis beside R's smcfcs (Debian: r-cran-smcfcs).
 
-    python benchmarks/against_smcfcs.py linear logistic cox
+    python -m benchmarks.against_smcfcs linear logistic cox
 
-Each tool runs in a fresh process at its defaults, one after the other, with no compile cache.
+Each tool runs in a fresh process at its defaults, one after the other, with an empty compile cache.
 """
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from benchmarks.timing import measure
+
 TERMS = "a * b + c + I(c^2) + d"
 OUTCOMES = {"linear": ("y", "lm"), "logistic": ("y", "logistic"), "cox": ("Surv(time, y)", "coxph")}
 OURS = """
-import sys, pandas as pd, gmcjax as gx
+import os, sys, pandas as pd, gmcjax as gx
+os.chdir(sys.argv[2])
 tables = gx.impute(pd.read_csv("table.csv"), analysis=sys.argv[1], m=10, seed=0)
 pd.concat(tables).to_csv("ours.csv")
 sys.exit(not tables.fit.diagnose().ok)
 """
 THEIRS = """
-given <- commandArgs(TRUE); library(survival); table <- read.csv("table.csv"); set.seed(0)
+given <- commandArgs(TRUE); setwd(given[3])
+library(survival); table <- read.csv("table.csv"); set.seed(0)
 method <- unname(ifelse(colSums(is.na(table)) > 0, "norm", ""))
 fit <- smcfcs::smcfcs(table, given[2], given[1], method, m = 10)
 write.csv(do.call(rbind, fit$impDatasets), "theirs.csv")
@@ -49,11 +50,10 @@ def draw(family: str, n: int) -> pd.DataFrame:
 
 
 def seconds(command: list[str], folder: str) -> float:
-    bare = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
-    bare["GMCJAX_CACHE_DIR"] = folder
-    start = time.perf_counter()
-    subprocess.run(command, cwd=folder, env=bare, check=True, capture_output=True)
-    return time.perf_counter() - start
+    cost = measure([*command, folder], timeout=3600)
+    if cost.failure:
+        sys.exit(f"{command[0]} failed: {cost.failure}")
+    return cost.wall
 
 
 if __name__ == "__main__":
